@@ -1,0 +1,34 @@
+// Package backoff computes retry delays and waits for them.
+package backoff
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+)
+
+// Delay returns the wait after the given number of consecutive failures,
+// counted from 1. It starts at base, doubles up to limit, and is jittered.
+func Delay(failures int, base, limit time.Duration) time.Duration {
+	d := limit
+	if doublings := max(failures-1, 0); base <= limit>>doublings {
+		d = base << doublings
+	}
+	return Jitter(d)
+}
+
+// Jitter shortens d by up to a quarter, so that d remains an upper bound.
+func Jitter(d time.Duration) time.Duration {
+	return d - rand.N(d/4+1)
+}
+
+// Sleep waits for d, and reports whether ctx is still live afterwards.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+	case <-timer.C:
+	}
+	return ctx.Err() == nil
+}

@@ -1,0 +1,29 @@
+// Package termcheck carries a leadership term in a context, so that requeue can
+// check the term's clock without importing leader.
+//
+// Cancellation alone is not enough. When a paused process wakes, its workers
+// may run before the timer that cancels the term does, and a derived context
+// never asks its parent for Err. Values, though, are looked up on every call.
+package termcheck
+
+import "context"
+
+// A Term is one stretch of leadership.
+type Term interface {
+	// Check reads the clock, ends the term if it has expired, and returns nil
+	// only while the term lasts.
+	Check() error
+}
+
+type key struct{}
+
+// With returns a copy of ctx that carries t.
+func With(ctx context.Context, t Term) context.Context {
+	return context.WithValue(ctx, key{}, t)
+}
+
+// From returns the innermost term that ctx carries, or nil.
+func From(ctx context.Context) Term {
+	t, _ := ctx.Value(key{}).(Term)
+	return t
+}

@@ -1,0 +1,166 @@
+package leader
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/keelson/keelson/internal/task"
+)
+
+// Config configures an [Elector]. Name is required, and so is one of RESTConfig
+// and Client.
+type Config struct {
+	// RESTConfig says how to reach the API server. It is copied, and the elector
+	// gets a connection and a rate limiter of its own, so that other traffic
+	// cannot starve renewals. A connection that times out is replaced, unless
+	// RESTConfig.Transport is set and so owns the connections.
+	RESTConfig *rest.Config
+
+	// Client is used as it is, instead of RESTConfig. It is meant for tests;
+	// see package leadertest.
+	Client coordinationv1.LeasesGetter
+
+	// Namespace and Name identify the Lease. Letter case and surrounding space
+	// are ignored. In a pod, Namespace defaults to the pod's own.
+	Namespace, Name string
+
+	// Identity names this replica, in at most 253 bytes. The default is the
+	// host name. A random suffix is always added, so it need not be unique.
+	Identity string
+
+	// LeaseDuration is how long others wait after the last renewal before they
+	// take over. It must exceed RenewDeadline by at least RetryPeriod, and the
+	// difference is the time that work has to stop. The default is 15s.
+	//
+	// A Lease holds whole seconds, so the duration that others see is rounded
+	// up, and is at least a second more than RenewDeadline.
+	LeaseDuration time.Duration
+
+	// RenewDeadline is how long a term lasts after its last acknowledged write
+	// was sent. It must be at least twice RetryPeriod. One request may take half
+	// of RenewDeadline minus RetryPeriod. The default is 10s.
+	RenewDeadline time.Duration
+
+	// RetryPeriod is the time between renewals, and between a standby's polls
+	// when it has no watch. The default is 2s.
+	RetryPeriod time.Duration
+
+	// StopTimeout is how long work may outlive its term before Run returns
+	// [ErrStuck]. The default is 30s; a negative value waits for ever.
+	StopTimeout time.Duration
+
+	// SkipCreateHold lets the elector lead as soon as it has created the Lease.
+	// By default it first holds the new Lease for LeaseDuration, because it
+	// cannot tell a first install from a Lease deleted under a leader that is
+	// cut off. Skipping the hold gives up the promise about deletion.
+	SkipCreateHold bool
+
+	// Logger receives changes of state. The default is [slog.Default].
+	Logger *slog.Logger
+
+	// Hooks observe the elector.
+	Hooks Hooks
+}
+
+const (
+	maxIdentity      = 253
+	maxLeaseDuration = 24 * time.Hour
+	minRetryPeriod   = time.Millisecond
+	podNamespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
+)
+
+// complete fills in the defaults and refuses what is wrong or unsafe.
+func (c *Config) complete() error {
+	if (c.RESTConfig == nil) == (c.Client == nil) {
+		return errors.New("set exactly one of Config.RESTConfig and Config.Client")
+	}
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	c.StopTimeout = cmp.Or(c.StopTimeout, task.DefaultStopTimeout)
+	return cmp.Or(c.completeLease(), c.completeIdentity(), c.completeTimings())
+}
+
+func (c *Config) completeLease() error {
+	c.Name = strings.ToLower(strings.TrimSpace(c.Name))
+	if c.Name == "" {
+		return errors.New("Config.Name is required")
+	}
+	if problems := validation.IsDNS1123Subdomain(c.Name); len(problems) > 0 {
+		return fmt.Errorf("Config.Name %q: %s", c.Name, problems[0])
+	}
+
+	if strings.TrimSpace(c.Namespace) == "" {
+		own, err := os.ReadFile(podNamespaceFile)
+		if err != nil {
+			return fmt.Errorf("Config.Namespace is required outside a pod: %w", err)
+		}
+		c.Namespace = string(own)
+	}
+	c.Namespace = strings.ToLower(strings.TrimSpace(c.Namespace))
+	if problems := validation.IsDNS1123Label(c.Namespace); len(problems) > 0 {
+		return fmt.Errorf("Config.Namespace %q: %s", c.Namespace, problems[0])
+	}
+	return nil
+}
+
+func (c *Config) completeIdentity() error {
+	c.Identity = strings.TrimSpace(c.Identity)
+	if c.Identity == "" {
+		host, err := os.Hostname()
+		if err != nil {
+			return fmt.Errorf("Config.Identity is required without a host name: %w", err)
+		}
+		c.Identity = host
+	}
+	switch {
+	case len(c.Identity) > maxIdentity:
+		return fmt.Errorf("Config.Identity has %d bytes; the limit is %d", len(c.Identity), maxIdentity)
+	case !utf8.ValidString(c.Identity), strings.ContainsFunc(c.Identity, unicode.IsControl):
+		// JSON would alter invalid text, and we would not know our own record.
+		return fmt.Errorf("Config.Identity %q is not printable UTF-8", c.Identity)
+	}
+	return nil
+}
+
+func (c *Config) completeTimings() error {
+	c.LeaseDuration = cmp.Or(c.LeaseDuration, 15*time.Second)
+	c.RenewDeadline = cmp.Or(c.RenewDeadline, 10*time.Second)
+	c.RetryPeriod = cmp.Or(c.RetryPeriod, 2*time.Second)
+	switch {
+	case c.RetryPeriod < minRetryPeriod:
+		return fmt.Errorf("Config.RetryPeriod (%v) must be at least %v", c.RetryPeriod, minRetryPeriod)
+	case c.LeaseDuration < 0 || c.LeaseDuration > maxLeaseDuration:
+		return fmt.Errorf("Config.LeaseDuration (%v) must be positive and at most %v", c.LeaseDuration, maxLeaseDuration)
+	case c.RenewDeadline/2 < c.RetryPeriod:
+		return fmt.Errorf("Config.RenewDeadline (%v) must be at least twice RetryPeriod (%v), to leave time to retry a renewal",
+			c.RenewDeadline, c.RetryPeriod)
+	case c.LeaseDuration-c.RenewDeadline < c.RetryPeriod:
+		return fmt.Errorf("Config.LeaseDuration (%v) must exceed RenewDeadline (%v) by at least RetryPeriod (%v), to leave work time to stop",
+			c.LeaseDuration, c.RenewDeadline, c.RetryPeriod)
+	}
+	return nil
+}
+
+// requestTimeout is half of what is left of a term when a renewal falls due, so
+// that one request that hangs leaves as much again for a new connection.
+func (c *Config) requestTimeout() time.Duration {
+	return (c.RenewDeadline - c.RetryPeriod) / 2
+}
+
+// publishedSeconds is the duration written to the Lease. client-go compares
+// renewal times in whole seconds, so it may start counting up to a second
+// before our last renewal; that second must not come out of the term.
+func (c *Config) publishedSeconds() int32 {
+	d := max(c.LeaseDuration, c.RenewDeadline+time.Second)
+	return int32((d + time.Second - 1) / time.Second)
+}

@@ -1,0 +1,153 @@
+package leader
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/keelson/keelson/internal/task"
+)
+
+// An Elector is one candidate for one Lease. Its methods are safe for
+// concurrent use.
+type Elector struct {
+	cfg      Config
+	identity string
+	log      *slog.Logger
+	client   *client
+
+	running        atomic.Bool
+	term           atomic.Pointer[term] // the latest, which may have ended
+	watchForbidden atomic.Bool
+
+	// These belong to the Run in progress.
+	view              view
+	readErr, writeErr error
+	stuck             error
+
+	mu     sync.Mutex // guards status
+	status Status
+}
+
+// New checks cfg and returns an elector. It makes no request and starts nothing.
+func New(cfg Config) (*Elector, error) {
+	if err := cfg.complete(); err != nil {
+		return nil, fmt.Errorf("leader: %w", err)
+	}
+	client, err := newClient(&cfg)
+	if err != nil {
+		return nil, fmt.Errorf("leader: %w", err)
+	}
+	e := &Elector{cfg: cfg, client: client, identity: cfg.Identity + "_" + strings.ToLower(rand.Text()[:12])}
+	e.log = cfg.Logger.With("lease", cfg.Namespace+"/"+cfg.Name, "identity", e.identity)
+	e.view = view{cfg: &e.cfg, identity: e.identity}
+	return e, nil
+}
+
+// Run campaigns for the Lease and calls lead once per term, with a context that
+// ends when the term does; [context.Cause] says why. After a loss it waits for
+// lead to return and campaigns again. Outages and missing permissions do not
+// end Run: they are logged and shown by [Elector.Status].
+//
+// When ctx ends, Run cancels lead, keeps renewing until it has returned,
+// releases the Lease, and returns nil. Run may then be called again, but not
+// concurrently. What lead returns after its cancellation is logged and dropped,
+// unless it is terminal. If lead returns unprompted, Run releases the Lease and
+// returns that result.
+//
+// If lead outlives its term by StopTimeout, or reports stuck work of its own,
+// Run returns [ErrStuck] and leaves the Lease to expire. So does every later call.
+func (e *Elector) Run(ctx context.Context, lead func(context.Context) error) error {
+	if lead == nil {
+		return errors.New("leader: Run needs a function to call")
+	}
+	if !e.running.CompareAndSwap(false, true) {
+		return errors.New("leader: Run is already running")
+	}
+	defer e.running.Store(false)
+	if e.stuck != nil {
+		return e.stuck
+	}
+
+	c := &campaign{Elector: e, watcher: newWatcher(e), stale: true}
+	// The watch outlasts ctx, because the drain and the release do.
+	watchCtx, stopWatching := context.WithCancel(context.WithoutCancel(ctx))
+	var watching sync.WaitGroup
+	watching.Go(func() { c.watcher.run(watchCtx) })
+	defer e.client.disconnect()
+	defer watching.Wait()
+	defer stopWatching()
+
+	var err error
+	for final := false; !final; {
+		t := c.acquire(ctx)
+		if t == nil {
+			break
+		}
+		final, err = c.serve(ctx, t, lead)
+	}
+	if errors.Is(err, ErrStuck) {
+		e.stuck = err
+		return err
+	}
+	c.release(ctx)
+	return err
+}
+
+// Guard returns [Elector.Run] with its function filled in, so that it nests
+// inside anything that runs a func(context.Context) error.
+func (e *Elector) Guard(lead func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error { return e.Run(ctx, lead) }
+}
+
+// errReturned is the cause of a term that its own work ended.
+var errReturned = fmt.Errorf("%w: the leader's work returned", ErrNotLeader)
+
+// serve runs one term's work, and renews the Lease until that has returned.
+func (c *campaign) serve(ctx context.Context, t *term, lead func(context.Context) error) (final bool, err error) {
+	requestCtx, abort := context.WithCancel(context.WithoutCancel(ctx))
+	defer abort()
+	keepCtx, stopKeeping := context.WithCancel(requestCtx)
+	var keeping sync.WaitGroup
+	keeping.Go(func() { c.keep(keepCtx, requestCtx) })
+	defer keeping.Wait()
+	defer stopKeeping()
+
+	c.log.Info("term started", "token", t.token)
+	if hook := c.cfg.Hooks.TermStarted; hook != nil {
+		hook(TermStart{Token: t.token})
+	}
+	work := task.Start(t.ctx, "the leader's work", func(ctx context.Context) error {
+		if t.Check() != nil { // The log or the hook took the whole term.
+			return nil
+		}
+		return lead(ctx)
+	}, func() bool { return ctx.Err() != nil || t.Check() != nil })
+
+	select {
+	case <-t.ctx.Done():
+	case <-work.Done():
+	}
+	t.end(errReturned)
+	ended, cause := time.Now(), context.Cause(t.ctx)
+	level := slog.LevelWarn
+	if ctx.Err() != nil || errors.Is(cause, errReturned) {
+		level = slog.LevelInfo
+	}
+	c.log.Log(ctx, level, "term ended", "token", t.token, "cause", cause, "lasted", ended.Sub(t.started))
+
+	final, err = work.Wait(c.cfg.StopTimeout, c.log)
+	if errors.Is(err, ErrStuck) {
+		abort()
+	}
+	if hook := c.cfg.Hooks.TermEnded; hook != nil {
+		hook(TermEnd{Token: t.token, Cause: cause, Duration: ended.Sub(t.started), Drain: time.Since(ended)})
+	}
+	return final, err
+}

@@ -1,0 +1,128 @@
+package leader
+
+import (
+	"math"
+	"strconv"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// This file is the stored format, which docs/leader.md describes. Every later
+// release has to read what it writes.
+
+// stampKey is the annotation that repeats renewTime. Other electors keep
+// annotations but change renewTime, so their first write breaks the match.
+const stampKey = "keelson/renew-time"
+
+// releasedSeconds is the duration in a released record, as in client-go's.
+// A record that Keelson holds always has a longer one.
+const releasedSeconds = 1
+
+// A record is one state of the Lease. It is never modified.
+type record struct {
+	lease   *coordinationv1.Lease // nil if the Lease is absent
+	version uint64                // its resourceVersion; 0 if not known
+}
+
+func recordOf(lease *coordinationv1.Lease) record {
+	// Only a fake has versions that are not numbers. Watch events are then
+	// ignored, and there is no token.
+	version, _ := strconv.ParseUint(lease.ResourceVersion, 10, 64)
+	return record{lease: lease, version: version}
+}
+
+func (r record) uid() types.UID {
+	if r.lease == nil {
+		return ""
+	}
+	return r.lease.UID
+}
+
+func (r record) holder() string {
+	if r.lease == nil {
+		return ""
+	}
+	return valueOf(r.lease.Spec.HolderIdentity)
+}
+
+func (r record) duration() time.Duration {
+	return time.Duration(valueOf(r.lease.Spec.LeaseDurationSeconds)) * time.Second
+}
+
+// foreign reports whether something other than Keelson wrote the record last.
+func (r record) foreign() bool {
+	renewed := r.lease.Spec.RenewTime
+	if renewed == nil || r.lease.Annotations[stampKey] != stampOf(*renewed) {
+		return true
+	}
+	// Someone who blanks the holder by hand leaves the stamp intact.
+	return r.holder() == "" && r.duration() != releasedSeconds*time.Second
+}
+
+// coordinated reports whether the API server's own controller picks the holder.
+func (r record) coordinated() bool {
+	return r.lease != nil && valueOf(r.lease.Spec.Strategy) != ""
+}
+
+// same ignores metadata, so that a tool that keeps relabelling the Lease cannot
+// keep a dead leader's record alive.
+func (r record) same(other record) bool {
+	if r.lease == nil || other.lease == nil {
+		return r.lease == other.lease
+	}
+	return r.uid() == other.uid() && equality.Semantic.DeepEqual(r.lease.Spec, other.lease.Spec)
+}
+
+// The functions below build the next write. Those that start from a record keep
+// its UID and resourceVersion, so the write fails if the record is out of date.
+
+func created(namespace, name, holder string, seconds int32, now time.Time) *coordinationv1.Lease {
+	blank := record{lease: &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}}
+	lease := blank.acquired(holder, seconds, now)
+	lease.Spec.LeaseTransitions = new(int32(0))
+	return lease
+}
+
+func (r record) acquired(holder string, seconds int32, now time.Time) *coordinationv1.Lease {
+	lease := r.renewed(seconds, now)
+	lease.Spec.HolderIdentity = &holder
+	lease.Spec.AcquireTime = lease.Spec.RenewTime
+	// The server refuses a negative count, so it must not wrap around.
+	lease.Spec.LeaseTransitions = new(min(valueOf(lease.Spec.LeaseTransitions), math.MaxInt32-1) + 1)
+	return lease
+}
+
+func (r record) renewed(seconds int32, now time.Time) *coordinationv1.Lease {
+	lease := r.lease.DeepCopy()
+	renewed := metav1.NewMicroTime(now.Truncate(time.Microsecond))
+	if renewed.Equal(lease.Spec.RenewTime) {
+		// Standbys start their wait afresh only when they see a change.
+		renewed.Time = renewed.Add(time.Microsecond)
+	}
+	lease.Spec.RenewTime = &renewed
+	lease.Spec.LeaseDurationSeconds = &seconds
+	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, stampKey, stampOf(renewed))
+	return lease
+}
+
+func (r record) released(now time.Time) *coordinationv1.Lease {
+	lease := r.renewed(releasedSeconds, now)
+	lease.Spec.HolderIdentity = new("")
+	lease.Spec.AcquireTime = lease.Spec.RenewTime
+	return lease
+}
+
+func stampOf(t metav1.MicroTime) string {
+	return t.UTC().Format(metav1.RFC3339Micro)
+}
+
+func valueOf[T any](p *T) (value T) {
+	if p != nil {
+		value = *p
+	}
+	return value
+}

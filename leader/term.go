@@ -1,0 +1,154 @@
+package leader
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keelson/keelson/internal/termcheck"
+)
+
+// Check returns nil only if ctx belongs to a term that is in progress, and has
+// not been cancelled itself. Call it just before an action that only the leader
+// may take.
+//
+// Unlike ctx.Err, it reads the clock and ends an expired term before it answers,
+// so it is right even in a process that has just woken from a pause. It works
+// through any derived context, [context.WithoutCancel] included. Outside a term
+// its error matches [ErrNotLeader], and wraps the reason why the term ended.
+func Check(ctx context.Context) error {
+	t := termcheck.From(ctx)
+	if t == nil {
+		return fmt.Errorf("%w: the context belongs to no term", ErrNotLeader)
+	}
+	if err := t.Check(); err != nil {
+		return err
+	}
+	return context.Cause(ctx)
+}
+
+// Token returns the fencing token of the term that ctx belongs to, even if that
+// term has ended. A receiver that refuses any token lower than the highest it
+// has seen is safe from every former leader.
+//
+// The token is the resourceVersion of the write that began the term. It rises
+// with every term, unless the cluster's storage is restored or replaced.
+func Token(ctx context.Context) (uint64, bool) {
+	t, ok := termcheck.From(ctx).(*term)
+	if !ok {
+		return 0, false
+	}
+	return t.token, t.token != 0
+}
+
+// A term is one stretch of leadership. Its methods are safe for concurrent use,
+// and none waits for I/O.
+type term struct {
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	outer   termcheck.Term // another elector's term that this one runs within, or nil
+	uid     types.UID
+	holder  string
+	token   uint64
+	started time.Time
+
+	deadline atomic.Pointer[time.Time]
+
+	mu      sync.Mutex // guards timer and failure
+	timer   *time.Timer
+	failure error // why renewal is failing, for the cause of expiry
+}
+
+// newTerm begins the term that the write of r acquired.
+func newTerm(ctx context.Context, r record, deadline time.Time) *term {
+	t := &term{
+		outer:   termcheck.From(ctx),
+		uid:     r.uid(),
+		holder:  r.holder(),
+		token:   r.version,
+		started: time.Now(),
+	}
+	t.ctx, t.cancel = context.WithCancelCause(termcheck.With(ctx, t))
+	t.deadline.Store(&deadline)
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.timer = time.AfterFunc(time.Until(deadline), t.expire)
+	return t
+}
+
+// Check implements termcheck.Term.
+func (t *term) Check() error {
+	if t.outer != nil {
+		if err := t.outer.Check(); err != nil {
+			t.end(err)
+		}
+	}
+	if t.ctx.Err() == nil && passed(*t.deadline.Load(), time.Now()) {
+		t.expire()
+	}
+	if t.ctx.Err() != nil {
+		return notLeader(context.Cause(t.ctx))
+	}
+	return nil
+}
+
+// passed compares by the monotonic clock, and then by the wall clock, because
+// the monotonic one may stand still while the host is suspended.
+func passed(deadline, now time.Time) bool {
+	return !now.Before(deadline) || now.UnixNano() >= deadline.UnixNano()
+}
+
+// extend moves the deadline, unless it has already passed.
+func (t *term) extend(deadline time.Time) {
+	if t.Check() != nil {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.failure = nil
+	t.deadline.Store(&deadline)
+	if t.timer.Stop() {
+		t.timer.Reset(time.Until(deadline))
+	}
+}
+
+// blame records why the term is not being extended.
+func (t *term) blame(err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.failure = err
+}
+
+// confront ends the term if r, which must be newer than its start, contradicts it.
+func (t *term) confront(r record) {
+	switch {
+	case r.lease == nil || r.uid() != t.uid:
+		t.end(ErrDeleted)
+	case r.holder() != t.holder:
+		t.end(fmt.Errorf("%w: its holder is now %q", ErrDeposed, r.holder()))
+	}
+}
+
+func (t *term) expire() {
+	t.mu.Lock()
+	failure := t.failure
+	t.mu.Unlock()
+	if failure == nil {
+		t.end(ErrExpired)
+		return
+	}
+	t.end(fmt.Errorf("%w (%s)", ErrExpired, failure.Error()))
+}
+
+// end ends the term. The first cause stands.
+func (t *term) end(cause error) {
+	t.cancel(cause)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.timer.Stop()
+}

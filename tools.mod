@@ -1,0 +1,3 @@
+module github.com/keelson/keelson
+
+go 1.26.0
