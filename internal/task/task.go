@@ -88,10 +88,16 @@ func (t *Task) Wait(stopTimeout time.Duration, log *slog.Logger) (final bool, er
 	if !t.prompted || errclass.IsTerminal(t.err) {
 		return true, t.err
 	}
-	if t.err != nil && !errors.Is(t.err, context.Canceled) {
-		log.Info("dropped an error returned after cancellation", "from", t.name, "err", t.err)
-	}
+	LogDropped(log, t.err, slog.String("from", t.name))
 	return false, nil
+}
+
+// LogDropped logs what a function returned after its cancellation, unless that
+// only says that it was cancelled, or is not being dropped.
+func LogDropped(log *slog.Logger, err error, from slog.Attr) {
+	if err != nil && !errors.Is(err, context.Canceled) && !errors.Is(err, ErrStuck) {
+		log.Info("dropped an error returned after cancellation", from, "err", err)
+	}
 }
 
 // Expiry is time.After, except that a negative d never expires.

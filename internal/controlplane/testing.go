@@ -1,0 +1,91 @@
+package controlplane
+
+import (
+	"errors"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/keelson/keelson/internal/relay"
+	"github.com/keelson/keelson/internal/testenv"
+)
+
+var shared struct {
+	once  sync.Once
+	plane *Plane
+	err   error
+}
+
+// Shared returns the plane that a package's tests share, starting it on first
+// use. It skips the test if the binaries are missing. The package's TestMain
+// must call [Main].
+func Shared(tb testing.TB) *Plane {
+	tb.Helper()
+	shared.once.Do(func() {
+		var bin string
+		if bin, shared.err = locate(); shared.err == nil {
+			shared.plane, shared.err = start(bin)
+		}
+	})
+	if errors.Is(shared.err, errNotInstalled) {
+		testenv.Missing(tb, "a real kube-apiserver", `"make test" fetches one, or set KUBEBUILDER_ASSETS`)
+	}
+	if shared.err != nil {
+		tb.Fatal(shared.err)
+	}
+	return shared.plane
+}
+
+// Main runs a package's tests, and then stops the shared plane.
+func Main(m *testing.M) {
+	m.Run()
+	if shared.plane != nil {
+		shared.plane.stop()
+	}
+}
+
+// Namespace creates a namespace for one test.
+func (p *Plane) Namespace(tb testing.TB) string {
+	tb.Helper()
+	ns, err := p.Client.CoreV1().Namespaces().Create(tb.Context(),
+		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}}, metav1.CreateOptions{})
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return ns.Name
+}
+
+// Relay returns a copy of cfg that reaches the server through a relay of its own.
+func Relay(tb testing.TB, cfg *rest.Config) (*rest.Config, *relay.Relay) {
+	tb.Helper()
+	r, err := relay.New(strings.TrimPrefix(cfg.Host, "https://"))
+	if err != nil {
+		tb.Fatal(err)
+	}
+	tb.Cleanup(r.Close)
+	cfg = rest.CopyConfig(cfg)
+	cfg.Host = "https://" + r.Addr()
+	return cfg, r
+}
+
+// Kubeconfig writes cfg to a file for a child process, and returns its path.
+func Kubeconfig(tb testing.TB, cfg *rest.Config) string {
+	tb.Helper()
+	path := filepath.Join(tb.TempDir(), "kubeconfig")
+	if err := clientcmd.WriteToFile(clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{"test": {Server: cfg.Host, CertificateAuthorityData: cfg.CAData}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"test": {Token: cfg.BearerToken}},
+		Contexts:       map[string]*clientcmdapi.Context{"test": {Cluster: "test", AuthInfo: "test"}},
+		CurrentContext: "test",
+	}, path); err != nil {
+		tb.Fatal(err)
+	}
+	return path
+}

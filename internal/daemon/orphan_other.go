@@ -1,0 +1,8 @@
+//go:build !linux
+
+package daemon
+
+import "os/exec"
+
+func dieWithParent(*exec.Cmd) {}
+func pinThread()              {}

@@ -1,0 +1,94 @@
+package leader_test
+
+import (
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"pgregory.net/rapid"
+)
+
+// TestElectionUnderRandomFaults checks, through the cluster, that terms never
+// overlap and tokens rise; and that once the faults stop, someone leads for good.
+func TestElectionUnderRandomFaults(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		rapid.SyncTest(t, func(t *rapid.T) {
+			c := newCluster(t)
+			replicas := make([]*replica, rapid.IntRange(1, 4).Draw(t, "replicas"))
+			for i := range replicas {
+				replicas[i] = c.replica().start()
+			}
+			// The leader is where faults matter most.
+			index := func(t *rapid.T) int {
+				i, aim := rapid.IntRange(0, len(replicas)-1).Draw(t, "replica"), rapid.Bool().Draw(t, "aim at the leader")
+				for j, r := range replicas {
+					if aim && r == c.worker() {
+						return j
+					}
+				}
+				return i
+			}
+			some := func(t *rapid.T) *replica { return replicas[index(t)] }
+			upTo := func(t *rapid.T, limit time.Duration) time.Duration {
+				return limit / 100 * time.Duration(rapid.IntRange(0, 99).Draw(t, "percent"))
+			}
+			advance(upTo(t, 3*leaseDuration))
+
+			t.Repeat(map[string]func(*rapid.T){
+				"":             func(*rapid.T) { synctest.Wait() },
+				"a moment":     func(t *rapid.T) { advance(upTo(t, 2*retryPeriod)) },
+				"a while":      func(t *rapid.T) { advance(upTo(t, 2*leaseDuration)) },
+				"a lease":      func(*rapid.T) { advance(leaseDuration) },
+				"black hole":   func(t *rapid.T) { some(t).api.BlackHole() },
+				"reset":        func(t *rapid.T) { some(t).api.Fail(syscall.ECONNRESET) },
+				"lost reply":   func(t *rapid.T) { some(t).api.LoseReply() },
+				"late commit":  func(t *rapid.T) { some(t).api.CommitLate(upTo(t, 3*leaseDuration)) },
+				"silent watch": func(t *rapid.T) { some(t).api.SilenceWatches() },
+				"slow":         func(t *rapid.T) { some(t).api.Slow(upTo(t, 6*time.Second)) },
+				"forbid": func(t *rapid.T) {
+					some(t).api.Forbid(rapid.SampledFrom([]string{"get", "create", "update", "watch"}).Draw(t, "verb"))
+				},
+				"heal": func(t *rapid.T) { some(t).api.Heal() },
+				"heal all": func(*rapid.T) {
+					for _, r := range replicas {
+						r.api.Heal()
+					}
+				},
+				"delete":     func(*rapid.T) { c.deleteLease() },
+				"slow drain": func(t *rapid.T) { some(t).setDrain(upTo(t, leaseDuration-renewDeadline)) },
+				"run again": func(t *rapid.T) {
+					r := some(t)
+					r.stop()
+					r.start()
+				},
+				"replace": func(t *rapid.T) {
+					i := index(t)
+					replicas[i].run.Cancel()
+					replicas[i] = c.replica().start()
+				},
+			})
+
+			for _, r := range replicas {
+				r.api.Heal()
+			}
+			// The last late write lands; then a record may have to expire, or a hold be served.
+			advance(3*leaseDuration + renewDeadline)
+			advance(leaseDuration + 2*retryPeriod)
+			winner := c.worker()
+			if winner == nil {
+				t.Fatalf("nobody leads after the faults have stopped: %v", replicas)
+			}
+			terms := len(winner.history())
+			advance(4 * leaseDuration)
+			if c.wantLeader(winner); len(winner.history()) != terms {
+				t.Fatalf("a term was lost without a fault: %v", winner)
+			}
+			for _, r := range replicas {
+				if s := r.Status(); s.Err != nil || s.Holder != c.holder() || s.Leading != (r == winner) {
+					t.Fatalf("status %+v of %v", s, r)
+				}
+			}
+		})
+	})
+}

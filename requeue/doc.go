@@ -1,0 +1,20 @@
+// Package requeue is a work queue that lives one term at a time.
+//
+// A [Queue] holds work only while [Queue.Run] is running. When Run's context
+// ends, everything queued is dropped and nothing more starts; when Run is called
+// again, the queue refills from Config.Resync. Run under an elector, it therefore
+// neither works after a loss of leadership nor forgets what happened meanwhile:
+//
+//	err := elector.Run(ctx, queue.Run)
+//
+// While Run runs:
+//
+//   - One key never runs twice at once. Adds of a waiting key collapse, and an
+//     add during its run gives one more run.
+//   - No key is lost. Errors, timeouts and panics are retried with backoff.
+//   - Added keys overtake the keys of a resync, without starving them.
+//
+// An error can steer its own retry, anywhere in its chain. With the method
+// RetryAfter() time.Duration it replaces the backoff, and with Terminal() bool it
+// asks for none; see [Terminal].
+package requeue

@@ -1,0 +1,104 @@
+package requeue
+
+import "time"
+
+// Hooks are optional callbacks. They may be called concurrently and may use the
+// queue. They should be quick, because they hold up a worker.
+type Hooks[K comparable] struct {
+	// Reconciled is called after every reconcile.
+	Reconciled func(Reconciliation[K])
+	// Resynced is called after every call of Resync.
+	Resynced func(Resync)
+	// Stopped is called once per Run, just before it returns.
+	Stopped func(Stop)
+}
+
+// Reconciliation describes one call of Reconcile.
+type Reconciliation[K comparable] struct {
+	Key      K
+	Waited   time.Duration // how long the key was ready before a worker took it
+	Duration time.Duration // how long the call took
+	Err      error         // its error, timeout or panic
+	Retry    time.Duration // the wait before Err is retried; zero if it will not be
+}
+
+// Resync describes one call of Config.Resync.
+type Resync struct {
+	Keys     int           // how many it listed
+	Duration time.Duration // how long the call took
+	Err      error         // its error, timeout or panic
+}
+
+// Stop describes the end of a Run.
+type Stop struct {
+	Dropped int           // the ready and delayed keys that were let go
+	Drain   time.Duration // how long the calls in progress took to return
+}
+
+// Failure describes a key whose last reconcile failed.
+type Failure struct {
+	Err      error     // the latest error
+	Attempts int       // how many reconciles in a row have failed
+	Since    time.Time // when the first of them did
+	Terminal bool      // Err is terminal, so it is not retried
+}
+
+// Status is a snapshot of a [Queue]. It is the zero value outside Run.
+type Status struct {
+	// Running reports whether the queue accepts keys.
+	Running bool
+	// Synced is when Resync last succeeded. While it is zero, nothing runs.
+	Synced time.Time
+	// Err is the error of the latest Resync, which is being retried.
+	Err error
+	// Ready, Delayed and Active count the keys that wait for a worker, wait for
+	// their time, and are being reconciled.
+	Ready, Delayed, Active int
+	// Failing counts the keys in [Queue.Failures].
+	Failing int
+}
+
+// Status returns a snapshot.
+func (q *Queue[K]) Status() Status {
+	r := q.inspect()
+	if r == nil {
+		return Status{}
+	}
+	defer r.mu.Unlock()
+	b := r.backlog
+	return Status{
+		Running: true, Synced: r.synced, Err: r.resyncErr,
+		Ready: b.ready, Delayed: len(b.delayed), Active: b.active, Failing: len(b.failures),
+	}
+}
+
+// Len returns how many keys are ready or delayed. It leaves out those that are
+// being reconciled, or rest after a terminal error.
+func (q *Queue[K]) Len() int {
+	s := q.Status()
+	return s.Ready + s.Delayed
+}
+
+// Failures returns the keys whose last reconcile failed. A key leaves when it
+// succeeds, when Run ends, or if it rests and Resync no longer lists it.
+func (q *Queue[K]) Failures() map[K]Failure {
+	r := q.inspect()
+	if r == nil {
+		return map[K]Failure{}
+	}
+	defer r.mu.Unlock()
+	failures := make(map[K]Failure, len(r.backlog.failures))
+	for e, f := range r.backlog.failures {
+		failures[e.key] = f.Failure
+	}
+	return failures
+}
+
+// inspect locks and returns the run in progress, or returns nil. A run is over
+// from the instant its context is, even if it has yet to notice.
+func (q *Queue[K]) inspect() *run[K] {
+	if r := q.current.Load(); r != nil && r.live() && r.lock() {
+		return r
+	}
+	return nil
+}

@@ -1,0 +1,152 @@
+package requeue
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/keelson/keelson/internal/backoff"
+	"github.com/keelson/keelson/internal/errclass"
+	"github.com/keelson/keelson/internal/task"
+)
+
+// A worker makes one call at a time into the user's code.
+type worker[K comparable] struct {
+	done      chan struct{}
+	goroutine atomic.Uint64
+	deadline  atomic.Int64 // the instant at which its call times out; 0 if none will
+	watch     watch        // belongs to the goroutine of Run
+
+	job     job[K] // changed only by the worker, under the run's lock
+	outcome outcome
+	started instant
+	calling bool
+}
+
+func (r *run[K]) workLoop(w *worker[K]) {
+	w.goroutine.Store(task.Goroutine())
+	finished := false
+	defer func() {
+		if finished {
+			close(w.done)
+		} else { // runtime.Goexit cannot be recovered, so another goroutine carries on.
+			go r.workLoop(w)
+		}
+	}()
+
+	if w.calling {
+		r.conclude(w, Result{}, task.ErrGoexit)
+	}
+	for r.next(w) && r.live() {
+		var result Result
+		w.calling, w.started = true, r.stamp()
+		err := r.call(w, r.cfg.Timeout, func(ctx context.Context) (err error) {
+			result, err = r.cfg.Reconcile(ctx, w.job.entry.key)
+			return err
+		})
+		r.conclude(w, result, err)
+	}
+	finished = true
+}
+
+// next hands back the worker's last job and waits for another, taking the lock
+// once for both. It returns false when the run has ended.
+func (r *run[K]) next(w *worker[K]) bool {
+	if r.ctx.Err() != nil || !r.lock() {
+		return false
+	}
+	if w.job.entry != nil {
+		r.backlog.finish(w.job, w.outcome, r.now)
+		w.job, w.outcome = job[K]{}, outcome{}
+	}
+	for !r.hasWork() {
+		r.setAlarm()
+		r.idle++
+		r.work.Wait()
+		r.idle--
+		r.waking = false
+		if r.backlog == nil {
+			r.mu.Unlock()
+			return false
+		}
+	}
+	w.job = r.backlog.take()
+	r.unlock()
+	return true
+}
+
+// call calls f under the watchdog, and turns a panic or a timeout into an error.
+func (r *run[K]) call(w *worker[K], timeout time.Duration, f func(context.Context) error) (err error) {
+	defer func() {
+		if recovered := recover(); recovered != nil {
+			err = task.Panicked(recovered)
+		}
+	}()
+	if timeout < 0 {
+		return f(r.ctx)
+	}
+
+	deadline := r.now().add(timeout)
+	w.deadline.Store(int64(deadline))
+	defer w.deadline.Store(0)
+	ctx, cancel := context.WithDeadline(r.ctx, r.start.Add(time.Duration(deadline)))
+	defer cancel()
+	err = f(ctx)
+	if ctx.Err() == nil || r.ctx.Err() != nil {
+		return err
+	}
+	// A call that was cut short may not have done its work, whatever it says.
+	timedOut := fmt.Errorf("timed out after %v: %w", timeout, context.DeadlineExceeded)
+	if err == nil || err == context.DeadlineExceeded { //nolint:errorlint // A wrapped one has more to tell.
+		return timedOut
+	}
+	return fmt.Errorf("%w: %w", timedOut, err)
+}
+
+// conclude decides what becomes of the key, and tells the log and the hook.
+func (r *run[K]) conclude(w *worker[K], result Result, err error) {
+	w.calling, w.outcome = false, outcome{err: err, again: never}
+	ended := r.stamp()
+	var retry time.Duration
+	if err != nil {
+		retry = r.fail(w, err)
+	} else if result.After > 0 {
+		w.outcome.again = r.now().add(result.After)
+	}
+	if hook := r.cfg.Hooks.Reconciled; hook != nil {
+		hook(Reconciliation[K]{
+			Key: w.job.entry.key, Err: err, Retry: retry,
+			Waited: time.Duration(w.started - w.job.ready), Duration: time.Duration(ended - w.started),
+		})
+	}
+}
+
+// fail schedules the retry of a failed job, and returns the wait if there is one.
+func (r *run[K]) fail(w *worker[K], err error) time.Duration {
+	r.abandon(err)
+	key, attempts, log := w.job.entry.key, w.job.attempts+1, r.cfg.Logger
+	if !r.live() {
+		task.LogDropped(log, err, slog.Any("key", key))
+		return 0
+	}
+	if errclass.IsTerminal(err) {
+		w.outcome.terminal = true
+		log.ErrorContext(r.ctx, "reconcile failed, and rests until the next add or resync", "key", key, "err", err)
+		return 0
+	}
+	retry, level := r.retryDelay(err, attempts)
+	w.outcome.again = r.now().add(retry)
+	log.Log(r.ctx, level, "reconcile failed, and will be retried", "key", key, "attempts", attempts, "retry", retry, "err", err)
+	return retry
+}
+
+// retryDelay also says how loudly to log err. One that names its own delay was
+// foreseen by its author, as when something is still pending.
+func (r *run[K]) retryDelay(err error, attempts int) (time.Duration, slog.Level) {
+	if delay, ok := errclass.RetryAfter(err); ok {
+		return delay, slog.LevelInfo
+	}
+	return backoff.Delay(attempts, r.cfg.MinBackoff, r.cfg.MaxBackoff), slog.LevelWarn
+}
