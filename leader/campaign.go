@@ -7,6 +7,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 
+	"github.com/keelson/keelson/internal/alarm"
 	"github.com/keelson/keelson/internal/backoff"
 )
 
@@ -132,7 +133,7 @@ func (c *campaign) pollAt() time.Time {
 // await waits until t and any backoff have passed. It returns false if ctx ended
 // or the view changed first, and the caller must then decide afresh.
 func (c *campaign) await(ctx context.Context, t time.Time) bool {
-	timer := time.NewTimer(max(time.Until(t), time.Until(c.retryAt)))
+	timer := alarm.New(max(time.Until(t), time.Until(c.retryAt)))
 	defer timer.Stop()
 	for {
 		select {

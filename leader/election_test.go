@@ -296,8 +296,9 @@ func TestSettledReplicasSendOnlyRenewals(t *testing.T) {
 		c.replica(count).start()
 		requests.Store(0)
 		advance(time.Hour)
-		if got, want := requests.Load(), int64(time.Hour/retryPeriod); got != want {
-			t.Errorf("%d reads and writes in an hour, want %d", got, want)
+		// Each standby may also read once when it replaces its watch, every 10m.
+		if got, renewals := requests.Load(), int64(time.Hour/retryPeriod); got < renewals || got > renewals+2*6 {
+			t.Errorf("%d reads and writes in an hour, for %d renewals", got, renewals)
 		}
 	})
 }

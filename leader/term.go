@@ -77,7 +77,7 @@ func newTerm(ctx context.Context, r record, deadline time.Time) *term {
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.timer = time.AfterFunc(time.Until(deadline), t.expire)
+	t.timer = time.AfterFunc(max(time.Until(deadline), 1), t.expire) // Positive: see package alarm.
 	return t
 }
 

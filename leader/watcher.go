@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/keelson/keelson/internal/alarm"
 	"github.com/keelson/keelson/internal/backoff"
 )
 
@@ -50,7 +51,7 @@ func (w *watcher) run(ctx context.Context) {
 		} else if err != nil && ctx.Err() == nil {
 			w.e.log.Debug("the watch on the Lease failed", "err", err)
 		}
-		if !backoff.Sleep(ctx, wait) {
+		if !alarm.Sleep(ctx, wait) {
 			return
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/keelson/keelson/internal/backoff"
+	"github.com/keelson/keelson/internal/alarm"
 	"github.com/keelson/keelson/internal/task"
 )
 
@@ -41,7 +41,7 @@ func (r *run[K]) resyncLoop(w *worker[K]) {
 		default:
 			failures = 0
 		}
-		backoff.Sleep(r.ctx, wait)
+		alarm.Sleep(r.ctx, wait)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/keelson/keelson/internal/alarm"
 	"github.com/keelson/keelson/internal/task"
 	"github.com/keelson/keelson/internal/termcheck"
 )
@@ -33,14 +34,14 @@ type run[K comparable] struct {
 	work      sync.Cond // idle workers wait here
 	idle      int
 	waking    bool // an idle worker has been signalled, and has yet to wake
-	alarm     *time.Timer
+	alarm     *alarm.Alarm
 	alarmAt   instant
 }
 
 func newRun[K comparable](ctx context.Context, cfg *Config[K]) *run[K] {
 	r := &run[K]{
 		cfg: cfg, term: termcheck.From(ctx), start: time.Now(), backlog: newBacklog[K](),
-		alarm: time.NewTimer(time.Duration(never)), alarmAt: never,
+		alarm: alarm.New(alarm.Never), alarmAt: never,
 	}
 	r.work.L = &r.mu
 	for range 1 + cfg.Workers {
@@ -72,9 +73,9 @@ func (r *run[K]) serve() error {
 // keepTime serves the run's timers until it ends. It calls nothing of the
 // user's, so nothing can hold it up.
 func (r *run[K]) keepTime() {
-	trim := time.NewTicker(trimPeriod)
+	trim := alarm.New(trimPeriod)
 	defer trim.Stop()
-	patrol := time.NewTimer(r.patrol())
+	patrol := alarm.New(r.patrol())
 	defer patrol.Stop()
 	for {
 		select {
@@ -89,8 +90,9 @@ func (r *run[K]) keepTime() {
 			r.mu.Lock()
 			r.backlog.trim()
 			r.mu.Unlock()
+			trim.Set(trimPeriod)
 		case <-patrol.C:
-			patrol.Reset(r.patrol())
+			patrol.Set(r.patrol())
 		}
 	}
 }
@@ -183,6 +185,6 @@ func (r *run[K]) hasWork() bool { return r.backlog.ready > 0 && !r.synced.IsZero
 func (r *run[K]) setAlarm() {
 	if due := r.backlog.nextDue(); due < r.alarmAt {
 		r.alarmAt = due
-		r.alarm.Reset(time.Duration(due - r.now()))
+		r.alarm.Set(time.Duration(due - r.now()))
 	}
 }

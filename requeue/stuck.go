@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/keelson/keelson/internal/alarm"
 	"github.com/keelson/keelson/internal/task"
 )
 
@@ -28,7 +29,7 @@ type watch struct {
 func (r *run[K]) patrol() time.Duration {
 	timeout, grace := r.cfg.Timeout, r.cfg.StopTimeout
 	if timeout < 0 || grace < 0 {
-		return time.Duration(never)
+		return alarm.Never
 	}
 	now := r.now()
 	next := now.add(max(timeout, minPatrol))
@@ -58,7 +59,8 @@ func (r *run[K]) patrol() time.Duration {
 // drain waits for the workers of a run that has ended.
 func (r *run[K]) drain() error {
 	var report error
-	expiry := task.Expiry(r.cfg.StopTimeout)
+	limit := alarm.Limit(r.cfg.StopTimeout)
+	defer limit.Stop()
 wait:
 	for _, w := range r.workers {
 		if w.watch.stuck {
@@ -66,7 +68,7 @@ wait:
 		}
 		select {
 		case <-w.done:
-		case <-expiry:
+		case <-limit.C:
 			report = r.scope.Report(r.cfg.StopTimeout)
 			break wait
 		}

@@ -1,8 +1,7 @@
-// Package backoff computes retry delays and waits for them.
+// Package backoff computes retry delays.
 package backoff
 
 import (
-	"context"
 	"math/rand/v2"
 	"time"
 )
@@ -20,15 +19,4 @@ func Delay(failures int, base, limit time.Duration) time.Duration {
 // Jitter shortens d by up to a quarter, so that d remains an upper bound.
 func Jitter(d time.Duration) time.Duration {
 	return d - rand.N(d/4+1)
-}
-
-// Sleep waits for d, and reports whether ctx is still live afterwards.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-	case <-timer.C:
-	}
-	return ctx.Err() == nil
 }

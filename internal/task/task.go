@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/keelson/keelson/internal/alarm"
 	"github.com/keelson/keelson/internal/errclass"
 )
 
@@ -69,9 +70,11 @@ func (t *Task) returned() bool {
 func (t *Task) Wait(stopTimeout time.Duration, log *slog.Logger) (final bool, err error) {
 	defer func() { t.scope.Leave(err) }()
 
+	limit := alarm.Limit(stopTimeout)
+	defer limit.Stop()
 	select {
 	case <-t.done:
-	case <-Expiry(stopTimeout):
+	case <-limit.C:
 		if report := t.scope.Report(stopTimeout); report != nil {
 			return true, report
 		}
@@ -98,12 +101,4 @@ func LogDropped(log *slog.Logger, err error, from slog.Attr) {
 	if err != nil && !errors.Is(err, context.Canceled) && !errors.Is(err, ErrStuck) {
 		log.Info("dropped an error returned after cancellation", from, "err", err)
 	}
-}
-
-// Expiry is time.After, except that a negative d never expires.
-func Expiry(d time.Duration) <-chan time.Time {
-	if d < 0 {
-		return nil
-	}
-	return time.After(d)
 }

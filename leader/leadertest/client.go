@@ -10,7 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	typedv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
-	"github.com/keelson/keelson/internal/backoff"
+	"github.com/keelson/keelson/internal/alarm"
 )
 
 // A Client is one replica's connection to a [Server], with the faults on it.
@@ -138,10 +138,14 @@ func send[T any](ctx context.Context, c *Client, verb, name string, handle func(
 	case f.err != nil:
 		return none, f.err
 	case write && len(f.unheard) > 0:
-		time.AfterFunc(f.latency/2+f.unheard[0], func() { _, _ = arrive() })
-	case backoff.Sleep(ctx, f.latency/2):
+		if delay := f.latency/2 + f.unheard[0]; delay > 0 {
+			time.AfterFunc(delay, func() { _, _ = arrive() })
+		} else {
+			_, _ = arrive()
+		}
+	case alarm.Sleep(ctx, f.latency/2):
 		reply, err := arrive()
-		if backoff.Sleep(ctx, f.latency-f.latency/2) && !c.cutOff() {
+		if alarm.Sleep(ctx, f.latency-f.latency/2) && !c.cutOff() {
 			return reply, err
 		}
 	}

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/keelson/keelson/internal/backoff"
+	"github.com/keelson/keelson/internal/alarm"
 )
 
 // historyLimit is how many changes back a watch can start.
@@ -172,7 +172,7 @@ func (w *watcher) pump(ctx context.Context) {
 		s.mu.Unlock()
 
 		for _, d := range batch {
-			if !backoff.Sleep(ctx, time.Until(d.at)) {
+			if !alarm.Sleep(ctx, time.Until(d.at)) {
 				return
 			}
 			select {
