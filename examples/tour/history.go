@@ -1,0 +1,73 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+)
+
+// A reconcile is one recorded call of Sync.
+type reconcile struct {
+	replica    string
+	token      uint64
+	key        string
+	start, end time.Duration
+	completed  bool
+}
+
+// A history is the evidence for the partition's verdict.
+type history struct {
+	mu         sync.Mutex
+	reconciles []reconcile
+}
+
+func (h *history) record(r reconcile) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.reconciles = append(h.reconciles, r)
+}
+
+// completed returns the keys that a term has finished.
+func (h *history) completed(token uint64) map[string]bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	keys := map[string]bool{}
+	for _, r := range h.reconciles {
+		if r.token == token && r.completed {
+			keys[r.key] = true
+		}
+	}
+	return keys
+}
+
+func (h *history) neverTwoWorkers() finding {
+	const claim = "never two workers"
+	for i, a := range h.reconciles {
+		for _, b := range h.reconciles[:i] {
+			if (a.replica != b.replica || a.key == b.key) && a.start < b.end && b.start < a.end {
+				return finding{false, claim, fmt.Sprintf("%s on %s overlaps %s on %s", a.replica, a.key, b.replica, b.key)}
+			}
+		}
+	}
+	return finding{len(h.reconciles) > 0, claim, fmt.Sprintf("%d reconciles, none beside another replica's", len(h.reconciles))}
+}
+
+func (h *history) noKeyLost(keys []string) finding {
+	const claim = "no key lost"
+	var tokens []uint64
+	for _, r := range h.reconciles {
+		if !slices.Contains(tokens, r.token) {
+			tokens = append(tokens, r.token)
+		}
+	}
+	for _, token := range tokens {
+		completed := h.completed(token)
+		for _, key := range keys {
+			if !completed[key] {
+				return finding{false, claim, fmt.Sprintf("the term with token %d never finished %s", token, key)}
+			}
+		}
+	}
+	return finding{len(tokens) > 0, claim, fmt.Sprintf("each of %d terms finished all %d keys", len(tokens), len(keys))}
+}
