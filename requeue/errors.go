@@ -1,6 +1,9 @@
 package requeue
 
-import "github.com/keelson/keelson/internal/task"
+import (
+	"github.com/keelson/keelson/internal/errclass"
+	"github.com/keelson/keelson/internal/task"
+)
 
 // ErrStuck matches the terminal error that Run returns when a call outlives its
 // context by StopTimeout. The call is still running, so the program should exit.
@@ -10,14 +13,4 @@ var ErrStuck = task.ErrStuck
 // Terminal marks err as one that retrying cannot cure, such as an invalid spec.
 // A key that fails with it rests until it is next added or listed by Resync.
 // A joined error is terminal only if every branch is. Terminal(nil) is nil.
-func Terminal(err error) error {
-	if err == nil {
-		return nil
-	}
-	return &terminalError{err}
-}
-
-type terminalError struct{ error }
-
-func (e *terminalError) Unwrap() error  { return e.error }
-func (e *terminalError) Terminal() bool { return true }
+func Terminal(err error) error { return errclass.Terminal(err) }

@@ -43,3 +43,16 @@ func RetryAfter(err error) (time.Duration, bool) {
 	}
 	return 0, false
 }
+
+// Terminal marks err as terminal, unless it is nil.
+func Terminal(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &terminalError{err}
+}
+
+type terminalError struct{ error }
+
+func (e *terminalError) Unwrap() error  { return e.error }
+func (e *terminalError) Terminal() bool { return true }
