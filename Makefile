@@ -15,3 +15,15 @@ lint:
 	go mod tidy -diff
 	go vet ./...
 	$(TOOL) golangci-lint run ./...
+
+# Rounds are separate runs, so that Keelson and its peers are interleaved.
+BENCH ?= .
+ROUNDS ?= 10
+bench:
+	mkdir -p dist
+	go test -c -o dist/peers.test ./internal/peers
+	for round in $$(seq $(ROUNDS)); do \
+		dist/peers.test -test.run '^$$' -test.bench '$(BENCH)' -test.benchtime 300ms || exit; \
+	done >dist/bench.txt
+	$(TOOL) benchstat -col /impl dist/bench.txt
+	go run ./internal/peers/ratios <dist/bench.txt

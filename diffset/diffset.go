@@ -4,7 +4,7 @@
 // Order and duplicates are ignored, and nil equals empty. Inputs are never
 // changed, results keep their order, and the time is linear in their length.
 // Elements are compared with ==, so pointers are compared by address: use
-// [EqualBy] or [ByKey] for those.
+// [EqualBy] or [ByKey] for those. A slice may have up to 2,147,483,647 elements.
 package diffset
 
 import (
@@ -26,13 +26,9 @@ func Equal[T comparable](a, b []T) bool {
 	if slices.Equal(a, b) {
 		return true
 	}
-	in := indexOf(a)
-	for _, x := range b {
-		if !in.visit(x) {
-			return false
-		}
-	}
-	return in.unvisited == 0
+	var in index[T]
+	in.fill(a)
+	return in.visit(b, 1) == nil && in.unvisited == 0
 }
 
 // EqualBy reports whether a and b have the same keys. It serves elements that
@@ -77,20 +73,15 @@ type Changes[T comparable] struct {
 // Diff returns the changes that turn have into want.
 func Diff[T comparable](have, want []T) Changes[T] {
 	if small(have, want) {
-		remove, add := scan(have, want)
-		return Changes[T]{Add: pick(want, add), Remove: pick(have, remove)}
+		return smallDiff(have, want)
 	}
-	var c Changes[T]
-	had := indexOf(have)
-	for _, x := range want {
-		if !had.visit(x) {
-			c.Add = append(c.Add, x)
-		}
+	var in index[T]
+	in.fill(have)
+	c := Changes[T]{Add: in.visit(want, len(want))}
+	c.Remove = in.rest()
+	if in.fill(c.Add); in.unvisited < len(c.Add) {
+		c.Add = in.rest() // Without the duplicates.
 	}
-	if len(c.Add) > 1 {
-		c.Add = indexOf(c.Add).rest()
-	}
-	c.Remove = had.rest()
 	return c
 }
 

@@ -24,7 +24,7 @@ func drawPair(t *rapid.T) (a, b []int) {
 }
 
 // minus is the model: the distinct elements of a that b lacks, in order.
-func minus(a, b []int) (rest []int) {
+func minus[T comparable](a, b []T) (rest []T) {
 	for _, x := range a {
 		if !slices.Contains(b, x) && !slices.Contains(rest, x) {
 			rest = append(rest, x)
@@ -53,6 +53,16 @@ func TestComparisonsAgreeWithTheModel(t *testing.T) {
 		}
 		if !slices.Equal(a, beforeA) || !slices.Equal(b, beforeB) {
 			t.Fatal("an input changed")
+		}
+	})
+}
+
+func TestStringsThatLookAlikeAtBothEndsAreToldApart(t *testing.T) {
+	some := rapid.SliceOfN(rapid.StringMatching(`(12345678)?[ab]{0,5}(12345678)?`), 0, 20)
+	rapid.Check(t, func(t *rapid.T) {
+		a, b := some.Draw(t, "a"), some.Draw(t, "b")
+		if got := diffset.Diff(a, b); !slices.Equal(got.Add, minus(b, a)) || !slices.Equal(got.Remove, minus(a, b)) {
+			t.Fatalf("got %#v", got)
 		}
 	})
 }

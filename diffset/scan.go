@@ -1,6 +1,7 @@
 package diffset
 
 import (
+	"encoding/binary"
 	"math/bits"
 	"slices"
 )
@@ -10,38 +11,58 @@ const smallLen = 16
 
 func small[T any](a, b []T) bool { return len(a) <= smallLen && len(b) <= smallLen }
 
+// prints has a fingerprint for each element. Elements with different ones differ.
+type prints [smallLen]uint64
+
 // scan returns the positions, as bits, of the elements that only one of two
 // small slices has.
 func scan[T comparable](a, b []T) (onlyA, onlyB uint) {
-	// Crossing matches off halves the comparisons.
-	onlyA = 1<<len(a) - 1
-next:
-	for j, x := range b {
-		for left := onlyA; left != 0; left &= left - 1 {
-			if i := bits.TrailingZeros(left); a[i] == x {
+	var printsA, printsB prints
+	fingerprint(&printsA, a)
+	fingerprint(&printsB, b)
+
+	onlyA, onlyB = 1<<len(a)-1, 1<<len(b)-1
+	for j, want := range printsB[:len(b)] {
+		for i, got := range printsA[:len(a)] {
+			if got == want && a[i] == b[j] {
 				onlyA &^= 1 << i
-				continue next
+				onlyB &^= 1 << j
 			}
 		}
-		onlyB |= 1 << j
 	}
-	return absent(a, onlyA, b), absent(b, onlyB, a)
+	return onlyA, onlyB
 }
 
-// absent clears the positions of duplicates, whose match was already crossed off.
-func absent[T comparable](items []T, positions uint, other []T) uint {
-	for left := positions; left != 0; left &= left - 1 {
-		if i := bits.TrailingZeros(left); slices.Contains(other, items[i]) {
-			positions &^= 1 << i
+// fingerprint notes both ends of each string, which tells most of them apart
+// without the function call that comparing them takes. Other types get zeros.
+func fingerprint[T any](into *prints, items []T) {
+	texts, _ := any(items).([]string)
+	for i, s := range texts {
+		if len(s) >= 8 {
+			into[i] = 31*word(s) + word(s[len(s)-8:])
+		} else if s != "" {
+			into[i] = uint64(s[0]) | uint64(s[len(s)/2])<<8 | uint64(s[len(s)-1])<<16
 		}
 	}
-	return positions
 }
 
-// pick returns the distinct elements at the given positions.
-func pick[T comparable](items []T, positions uint) (picked []T) {
-	for left := positions; left != 0; left &= left - 1 {
-		if x := items[bits.TrailingZeros(left)]; !slices.Contains(picked, x) {
+func word(s string) uint64 { return binary.LittleEndian.Uint64([]byte(s[:8])) }
+
+// smallDiff is Diff for small slices. One allocation serves both results.
+func smallDiff[T comparable](have, want []T) Changes[T] {
+	remove, add := scan(have, want)
+	adds := bits.OnesCount(add)
+	room := make([]T, adds+bits.OnesCount(remove))
+	return Changes[T]{Add: pick(room[:0:adds], want, add), Remove: pick(room[adds:adds], have, remove)}
+}
+
+// pick appends the distinct elements at the given positions to an empty slice.
+func pick[T comparable](picked, items []T, positions uint) []T {
+	if positions == 0 {
+		return nil
+	}
+	for i, x := range items {
+		if positions&(1<<i) != 0 && !slices.Contains(picked, x) {
 			picked = append(picked, x)
 		}
 	}

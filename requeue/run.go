@@ -26,6 +26,8 @@ type run[K comparable] struct {
 	start   time.Time
 	workers []*worker[K] // the first calls Resync
 
+	_ [64]byte // Every reconcile reads the above, so keep it off the lock's cache line.
+
 	mu        sync.Mutex
 	backlog   *backlog[K] // nil once the run has ended
 	synced    time.Time
