@@ -64,12 +64,7 @@ func (b *Barrier) Open() {
 func (b *Barrier) Reset(cause error) {
 	b.mu.Lock()
 	defer b.unlock()
-	b.resets++
-	b.resetCause = errReset
-	if cause != nil {
-		b.resetCause = cause
-	}
-	b.close("", b.resetCause)
+	b.reset(cause)
 }
 
 // Err returns nil while the barrier is open. Otherwise its error says which check

@@ -239,6 +239,89 @@ func TestShutdownWaitsForACheckUntilItIsAbandonedOrStuck(t *testing.T) {
 	}
 }
 
+func TestTimeoutReportsWhatTheCheckSaidAndALatePassDoesNotCount(t *testing.T) {
+	for _, late := range []error{errDown, nil} {
+		synctest.Test(t, func(t *testing.T) {
+			b, _ := watching(t, func(ctx context.Context) error {
+				<-ctx.Done()
+				return late
+			})
+			for range 20 {
+				advance(timeout)
+				b.want(context.DeadlineExceeded)
+			}
+			if late != nil {
+				b.want(late)
+			}
+		})
+	}
+}
+
+func TestStuckReportThatComesLateOrIsSwallowedIsPassedUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		inner := build(t, barrier.Config{Checks: checks{"a": func(context.Context) error {
+			time.Sleep(timeout + time.Second)
+			return barrier.ErrStuck
+		}}, Interval: time.Minute})
+		err := opened(t).Guard(func(ctx context.Context) error {
+			_ = inner.Run(ctx)
+			return nil
+		})(t.Context())
+		if advance(time.Minute); !errors.Is(err, barrier.ErrStuck) {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
+func TestStuckHookIsReportedAtShutdown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := build(t, barrier.Config{Checks: checks{"a": pass}, Hooks: barrier.Hooks{
+			Changed: func(barrier.Change) { <-t.Context().Done() },
+		}}).start()
+		if err := b.run.Stop(); !errors.Is(err, barrier.ErrStuck) {
+			t.Errorf("Run returned %v", err)
+		}
+		b.want(barrier.ErrClosed)
+	})
+}
+
+func TestResetsNeitherNestNorHideAFailingCheck(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, _ := watching(t, func(context.Context) error {
+			time.Sleep(time.Second)
+			return errDown
+		})
+		b.Reset(nil)
+		advance(time.Second)
+		before := b.Err().Error()
+		if b.Reset(fmt.Errorf("again: %w", b.Err())); b.Err().Error() != before || !strings.Contains(before, `check "dns"`) {
+			t.Errorf("%s became %v", before, b.Err())
+		}
+	})
+}
+
+func TestFailingCheckIsLoggedInEachClosedSpell(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, dns := watching(t, fail)
+		dns.set(pass)
+		advance(interval)
+		dns.set(fail)
+		b.Reset(nil)
+		if advance(time.Minute); b.log.Count("keeps the barrier closed") != 2 {
+			t.Errorf("log:\n%s", &b.log)
+		}
+	})
+}
+
+func TestCallThatShutdownCancelsIsNoFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, _ := watching(t, slow(time.Second))
+		if err := b.run.Stop(); err != nil || len(b.Status().Checks) != 0 || b.log.Count("WARN") != 0 {
+			t.Errorf("Run returned %v, with %+v", err, b.Status())
+		}
+	})
+}
+
 func TestStuckReportFromACheckEndsRun(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := build(t, barrier.Config{Checks: checks{"a": pass, "b": func(context.Context) error { return barrier.ErrStuck }}})

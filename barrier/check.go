@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -18,7 +17,8 @@ const maxAbandoned = 100
 type check struct {
 	name      string
 	call      func(context.Context) error
-	abandoned atomic.Int32 // calls that timed out and are still running
+	abandoned atomic.Int32          // calls that timed out and are still running
+	late      atomic.Pointer[error] // what one of them has failed with since, which may say why
 
 	// Guarded by the barrier's lock.
 	last   CheckResult
@@ -28,10 +28,11 @@ type check struct {
 
 // Run calls the checks until ctx ends. Then it closes the barrier, since nothing
 // vouches for it any more, and returns nil. It may be called again, but not
-// concurrently. Without Checks it only waits for ctx.
+// concurrently. Without Checks it only waits for ctx, and closes nothing.
 //
-// From the moment that the checks would pass, each within Interval, the barrier
-// opens within one Interval plus one Timeout.
+// Once the checks would pass, the barrier opens within the longer of Interval and
+// Timeout, plus the time that the slowest takes. That is within one Interval plus
+// one Timeout, unless Timeout is the longer and a check takes over an Interval.
 //
 // Run returns [ErrStuck] if a check does, or has over 100 abandoned calls that
 // are still running. It does not wait for abandoned calls.
@@ -50,21 +51,37 @@ func (b *Barrier) Run(ctx context.Context) error {
 	b.mu.Lock()
 	b.resets++
 	b.resetCause = nil
+	for _, c := range b.checks {
+		c.last = CheckResult{}
+	}
 	b.reconsider()
 	b.unlock()
 
-	stuck := make([]error, len(b.checks))
-	var probing sync.WaitGroup
-	for i, c := range b.checks {
-		probing.Go(func() {
-			stuck[i] = b.probe(ctx, c)
-			cancel(stuck[i])
+	var tasks []*task.Task
+	start := func(name string, f func(context.Context) error) {
+		tasks = append(tasks, task.Start(ctx, name, f, func() bool { return true }))
+	}
+	for _, c := range b.checks {
+		start(fmt.Sprintf("a hook after check %q", c.name), func(ctx context.Context) (err error) {
+			defer func() { cancel(err) }()
+			return b.probe(ctx, c)
 		})
 	}
 	<-ctx.Done()
-	b.Reset(errStopped)
-	probing.Wait()
-	return errors.Join(stuck...)
+	b.mu.Lock()
+	b.reset(errStopped)
+	b.mu.Unlock()
+	start("the Changed hook", func(context.Context) error {
+		b.mu.Lock()
+		b.unlock() // Announces the closing.
+		return nil
+	})
+	for _, t := range tasks {
+		if _, stuck := t.Wait(b.cfg.StopTimeout, b.cfg.Logger); stuck != nil {
+			return stuck
+		}
+	}
+	return nil
 }
 
 // probe calls one check until ctx ends. Its error is nil or matches ErrStuck.
@@ -102,37 +119,46 @@ type call struct {
 	settled   atomic.Bool // by whichever comes first of its return and its abandonment
 }
 
-func (c *check) start(ctx context.Context) *call {
-	k := &call{done: make(chan struct{}), err: task.ErrGoexit}
-	go func() {
-		defer func() {
-			if recovered := recover(); recovered != nil {
-				k.err = task.Panicked(recovered)
-			}
-			if k.settled.Swap(true) {
-				c.abandoned.Add(-1)
-			}
-			close(k.done)
-		}()
-		k.goroutine.Store(task.Goroutine())
-		k.err = c.call(ctx)
+func (c *check) run(ctx context.Context, k *call) {
+	defer close(k.done)
+	defer func() {
+		if recovered := recover(); recovered != nil {
+			k.err = task.Panicked(recovered)
+		}
+		if !k.settled.Swap(true) {
+			return
+		}
+		c.abandoned.Add(-1)
+		if earlier := c.late.Load(); k.err != nil && (earlier == nil || !errors.Is(*earlier, ErrStuck)) {
+			c.late.Store(&k.err)
+		}
 	}()
-	return k
+	k.goroutine.Store(task.Goroutine())
+	k.err = task.Vet(c.call(ctx))
 }
 
 // attempt makes one call, and waits for it no longer than Timeout.
 func (b *Barrier) attempt(ctx context.Context, c *check) error {
-	callCtx, cancel := context.WithTimeout(ctx, b.cfg.Timeout)
-	defer cancel()
 	deadline := time.Now().Add(b.cfg.Timeout)
-	k := c.start(callCtx)
+	k := &call{done: make(chan struct{}), err: task.ErrGoexit}
+	ctx, scope := task.Enter(ctx, func(waited time.Duration) error {
+		return task.Stuck(k.goroutine.Load(), "check %q is still running %v after it was cancelled", c.name, waited)
+	})
+	defer scope.Leave(nil)
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	limit := alarm.New(b.cfg.Timeout) // Unlike ctx, it waits for a call that is cancelled.
+	defer limit.Stop()
+
+	go c.run(ctx, k)
 	select {
 	case <-k.done:
-	case <-callCtx.Done():
+	case <-limit.C:
+		<-ctx.Done() // So that the call sees a timeout, not a cancellation.
 	}
-
-	if ctx.Err() != nil && !k.wait(time.Until(deadline), b.cfg.StopTimeout) && time.Now().Before(deadline) {
-		return task.Stuck(k.goroutine.Load(), "check %q is still running %v after it was cancelled", c.name, b.cfg.StopTimeout)
+	late := c.late.Swap(nil)
+	if late != nil && errors.Is(*late, ErrStuck) {
+		return *late
 	}
 	if !k.settled.Swap(true) {
 		if c.abandoned.Add(1) > maxAbandoned {
@@ -140,21 +166,13 @@ func (b *Barrier) attempt(ctx context.Context, c *check) error {
 		}
 	} else if <-k.done; time.Now().Before(deadline) || errors.Is(k.err, ErrStuck) {
 		return k.err
+	} else {
+		late = &k.err
 	}
-	return fmt.Errorf("no answer within %v: %w", b.cfg.Timeout, context.DeadlineExceeded)
-}
 
-// wait reports whether a cancelled call returned before it timed out or got stuck.
-func (k *call) wait(timeout, stopTimeout time.Duration) bool {
-	if stopTimeout >= 0 {
-		timeout = min(timeout, stopTimeout)
+	err := fmt.Errorf("no answer within %v: %w", b.cfg.Timeout, context.DeadlineExceeded)
+	if late != nil && *late != nil && *late != context.DeadlineExceeded { //nolint:errorlint // A wrapped one has more to tell.
+		err = fmt.Errorf("%w (the last late answer: %w)", err, *late)
 	}
-	limit := alarm.New(timeout)
-	defer limit.Stop()
-	select {
-	case <-k.done:
-		return true
-	case <-limit.C:
-		return false
-	}
+	return err
 }

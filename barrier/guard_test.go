@@ -87,6 +87,18 @@ func TestWhatAGuardedFunctionReturns(t *testing.T) {
 	}
 }
 
+func TestShutdownReturnsNilWhateverTheWorkSays(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		guarded := opened(t).Guard(slow(time.Hour))
+		for range 2 {
+			call := testenv.Go(t, guarded)
+			if synctest.Wait(); call.Returned() || call.Stop() != nil {
+				t.Errorf("got %v", call.Wait())
+			}
+		}
+	})
+}
+
 func TestStuckWorkIsNeverStartedAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, start := opened(t), time.Now()

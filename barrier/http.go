@@ -38,7 +38,8 @@ func (b *Barrier) Middleware(next http.Handler) http.Handler {
 
 // Drain waits for the requests that were inside [Barrier.Middleware] when the
 // barrier last closed, or at any earlier closing. It does not wait for those
-// let in since. If ctx ends first, it returns ctx.Err().
+// let in since. If ctx ends first, it returns ctx.Err(). A handler that calls it
+// would wait for itself.
 func (b *Barrier) Drain(ctx context.Context) error {
 	b.mu.Lock()
 	draining := slices.Clone(b.draining)

@@ -80,6 +80,17 @@ func (b *Barrier) close(check string, cause error) {
 	b.announce(false, closed.err, time.Since(old.since))
 }
 
+func (b *Barrier) reset(cause error) {
+	b.resets++
+	if b.state.Load().opening == nil && errors.Is(cause, ErrClosed) {
+		return // It adds nothing, and its message would nest without end.
+	}
+	if b.resetCause = cause; cause == nil {
+		b.resetCause = errReset
+	}
+	b.close("", b.resetCause)
+}
+
 // record takes in the result of a call that began after the given number of resets.
 func (b *Barrier) record(c *check, result CheckResult, resets uint64) CheckResult {
 	if result.Err != nil {
@@ -102,8 +113,6 @@ func (b *Barrier) reconsider() {
 	var failing, waiting *check
 	for _, c := range slices.Backward(b.checks) {
 		switch {
-		case c.resets != b.resets:
-			waiting = c
 		case c.last.Err != nil:
 			failing = c
 			if last := c.last; !c.logged {
@@ -112,6 +121,8 @@ func (b *Barrier) reconsider() {
 					b.cfg.Logger.Warn("a check keeps the barrier closed", "check", last.Name, "cause", last.Err)
 				})
 			}
+		case c.resets != b.resets:
+			waiting = c
 		}
 	}
 	switch {

@@ -2,8 +2,9 @@ package barrier
 
 import "time"
 
-// Hooks are optional callbacks. They may use the barrier, and should be quick,
-// because they hold up a check.
+// Hooks are optional callbacks. They should be quick, because they run on the
+// goroutine of a check, or of a caller of Reset or Open. They may use the
+// barrier, except to wait: not Wait, Drain or a guarded function.
 type Hooks struct {
 	// Changed is called when the barrier opens or closes, in order and never
 	// concurrently with itself.

@@ -14,7 +14,7 @@ import (
 
 // CanonicalCIDRs gives address ranges one spelling and one order: those in which
 // OpenStack Octavia returns them. It trims space, expands a bare address, turns
-// a netmask into a length, masks host bits, drops duplicates, and sorts as text.
+// a mask into a length, masks host bits, drops duplicates, and sorts as text.
 // Ranges that overlap are not merged. Apply it to both sides of a comparison.
 //
 // An invalid or blank entry is a terminal error that names it. Dropping it
@@ -50,11 +50,17 @@ func parseCIDR(text string) (netip.Prefix, error) {
 		return addr.Prefix(int(n))
 	}
 	if mask, err := netip.ParseAddr(length); err == nil && mask.Zone() == "" {
-		if ones, size := net.IPMask(mask.AsSlice()).Size(); size == addr.BitLen() {
-			return addr.Prefix(ones)
+		bytes := mask.AsSlice()
+		for range 2 { // As a netmask, and then as its inverse, a host mask.
+			if ones, size := net.IPMask(bytes).Size(); size == addr.BitLen() {
+				return addr.Prefix(ones)
+			}
+			for i := range bytes {
+				bytes[i] = ^bytes[i]
+			}
 		}
 	}
-	return netip.Prefix{}, fmt.Errorf("what follows the slash is neither a length from 0 to %d nor a netmask", addr.BitLen())
+	return netip.Prefix{}, fmt.Errorf("what follows the slash is neither a length from 0 to %d nor a mask", addr.BitLen())
 }
 
 func formatCIDR(p netip.Prefix) string {

@@ -13,11 +13,12 @@ import (
 	"github.com/keelson/keelson/internal/errclass"
 )
 
-// What Octavia returns for each list. internal/e2e sends such lists to the real one.
+// What Octavia returns for each list. internal/openstack sends such lists to the real one.
 var spellings = map[string]string{
 	"9.0.0.0/8,200.0.0.0/8,10.0.0.0/8,100.0.0.0/8,10.0.0.0/16": "10.0.0.0/16,10.0.0.0/8,100.0.0.0/8,200.0.0.0/8,9.0.0.0/8",
 
 	"10.0.0.5/24":                          "10.0.0.0/24",
+	"10.0.0.0/0.0.0.255,1.2.3.4/0.0.0.0":   "0.0.0.0/0,10.0.0.0/24",
 	"10.0.0.5":                             "10.0.0.5/32",
 	"10.0.0.0/255.255.255.0,10.0.0.0/08":   "10.0.0.0/24,10.0.0.0/8",
 	"2001:DB8:0:0::5/64,2001:0db8:0001::1": "2001:db8:1::1/128,2001:db8::/64",

@@ -26,8 +26,7 @@ func Equal[T comparable](a, b []T) bool {
 	if slices.Equal(a, b) {
 		return true
 	}
-	var in index[T]
-	in.fill(a)
+	in := indexOf(a)
 	return in.visit(b, 1) == nil && in.unvisited == 0
 }
 
@@ -75,11 +74,10 @@ func Diff[T comparable](have, want []T) Changes[T] {
 	if small(have, want) {
 		return smallDiff(have, want)
 	}
-	var in index[T]
-	in.fill(have)
+	in := indexOf(have)
 	c := Changes[T]{Add: in.visit(want, len(want))}
 	c.Remove = in.rest()
-	if in.fill(c.Add); in.unvisited < len(c.Add) {
+	if in = indexOf(c.Add); in.unvisited < len(c.Add) {
 		c.Add = in.rest() // Without the duplicates.
 	}
 	return c

@@ -95,7 +95,7 @@ func TestEqualAllocatesNothingUpToSixteen(t *testing.T) {
 	b := slices.Clone(a)
 	slices.Reverse(b)
 	if n := testing.AllocsPerRun(100, func() {
-		if !diffset.Equal(a, b) || diffset.Equal(a, b[1:]) || !diffset.Equal(nil, a[:0]) {
+		if !diffset.Equal(a, b) || diffset.Equal([]string{a[0], a[1]}, b) || !diffset.EqualBy(a, b, strings.TrimSpace) || !diffset.Equal(nil, a[:0]) {
 			t.Error("wrong answer")
 		}
 	}); n != 0 {

@@ -28,7 +28,9 @@ type index[T comparable] struct {
 	hashes    [batchSize]uint64
 }
 
-func (in *index[T]) fill(items []T) {
+// indexOf returns a value, because storing items through a pointer would move the
+// caller's slice to the heap.
+func indexOf[T comparable](items []T) index[T] {
 	if len(items) > math.MaxInt32 {
 		panic("diffset: more than 2,147,483,647 elements")
 	}
@@ -37,13 +39,14 @@ func (in *index[T]) fill(items []T) {
 	if size <= 1<<14 { // While it fits the cache, a sparser table is quicker.
 		size *= 2
 	}
-	*in = index[T]{items: items, slots: make([]uint32, size), position: 1<<width - 1}
+	in := index[T]{items: items, slots: make([]uint32, size), position: 1<<width - 1}
 	for i := range items {
 		if slot, tag := in.find(items, i); *slot == 0 {
 			*slot = tag | uint32(i+1)
 			in.unvisited++
 		}
 	}
+	return in
 }
 
 // find returns the slot that holds xs[i], or else the empty one where it belongs.

@@ -6,9 +6,11 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/keelson/keelson/internal/alarm"
 	"github.com/keelson/keelson/internal/backoff"
+	"github.com/keelson/keelson/internal/termcheck"
 )
 
 // A campaign decides what one Run sends to the API server, and when. It makes
@@ -30,7 +32,7 @@ type campaign struct {
 func (c *campaign) acquire(ctx context.Context) *term {
 	// Cancelling a write would leave a claim that we might not find to release.
 	writeCtx := context.WithoutCancel(ctx)
-	for ctx.Err() == nil {
+	for termcheck.Err(ctx) == nil { // This Run may itself be another elector's work.
 		v := &c.view
 		switch {
 		case c.stale:
@@ -239,7 +241,9 @@ func (c *campaign) observe(r record) {
 	if !c.view.ours() && r.lease != nil && !r.same(before) {
 		// Someone else is using the Lease, so our attempts on it are history.
 		c.claimed, c.failures, c.retryAt = false, 0, time.Time{}
-		c.report(&c.writeErr, nil)
+		if !apierrors.IsForbidden(c.writeErr) { // That would happen again.
+			c.report(&c.writeErr, nil)
+		}
 	}
 	c.claimed = c.claimed || c.view.ours()
 	c.announce(before)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -64,6 +65,7 @@ func (c *client) get(ctx context.Context) (record, error) {
 }
 
 func (c *client) create(ctx context.Context, lease *coordinationv1.Lease) (record, error) {
+	verb := "create"
 	r, err := c.attempt(ctx, func(ctx context.Context) (*coordinationv1.Lease, error) {
 		stored, postErr := c.leases.Create(ctx, lease, metav1.CreateOptions{})
 		if !apierrors.IsForbidden(postErr) {
@@ -73,6 +75,8 @@ func (c *client) create(ctx context.Context, lease *coordinationv1.Lease) (recor
 		// A PUT creates too, and without a resourceVersion it cannot overwrite.
 		stored, err := c.leases.Update(ctx, lease, metav1.UpdateOptions{})
 		switch {
+		case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "cannot update"):
+			verb = "update" // Whether create is missing too shows only once that is granted.
 		case apierrors.IsForbidden(err):
 			return nil, postErr
 		case apierrors.IsInvalid(err) && apierrors.HasStatusCause(err, metav1.CauseTypeFieldValueInvalid):
@@ -83,7 +87,7 @@ func (c *client) create(ctx context.Context, lease *coordinationv1.Lease) (recor
 	if apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err) {
 		err = errStale
 	}
-	return r, c.explain("create", err)
+	return r, c.explain(verb, err)
 }
 
 func (c *client) update(ctx context.Context, lease *coordinationv1.Lease) (record, error) {

@@ -276,6 +276,64 @@ func TestStandbyDoesNotDependOnItsWatch(t *testing.T) {
 	}
 }
 
+func TestEventsThatRepliesHaveOvertakenChangeNothing(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		var changes atomic.Int32
+		a := c.replica(skipHold).start()
+		b := c.replica(func(cfg *leader.Config) {
+			cfg.Hooks.HolderChanged = func(leader.HolderChange) { changes.Add(1) }
+		}).start()
+		b.api.LagWatches(time.Second)
+		advance(retryPeriod*3/2 - time.Second/2)
+		a.stop() // Half a second before b polls, and a second before it hears.
+		advance(time.Minute)
+		if err := leader.Check(b.onlyTerm().ctx); err != nil || changes.Load() != 3 {
+			t.Errorf("%d changes of holder: %v", changes.Load(), err)
+		}
+	})
+}
+
+func TestHoldAfterAForeignLeaderIsAsLongAsItsWait(t *testing.T) {
+	simulate(t, func(_ *testing.T, c *cluster) {
+		c.foreignWrite("other", 60)
+		a := c.replica().start()
+		c.deleteLease()
+		c.wantLeaderAfter(2*time.Minute, a)
+	})
+}
+
+func TestRestoredCopyOfAReleasedLeaseIsNotARelease(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		c.replica(skipHold).start().stop()
+		backup := c.lease()
+		a, b := c.pair()
+		a.api.BlackHole()
+		b.api.Fail(syscall.ECONNRESET)
+		c.deleteLease()
+		c.edit(func(l *coordinationv1.Lease) { l.Annotations, l.Spec = backup.Annotations, backup.Spec })
+		b.api.Heal()
+		advance(leaseDuration + 2*retryPeriod)
+		if c.wantLeader(b); b.onlyTerm().started.Before(a.onlyTerm().started.Add(leaseDuration)) {
+			t.Error("the standby did not wait")
+		}
+	})
+}
+
+func TestForbiddenWriteStaysInStatusWhileOthersLead(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		a, b := c.pair()
+		b.api.Forbid("update")
+		for range 3 {
+			a.stop()
+			a.start()
+			advance(time.Minute)
+		}
+		if err := b.Status().Err; !apierrors.IsForbidden(err) || b.log.Count("needs the verb") != 1 {
+			t.Errorf("Status().Err = %v\n%s", err, &b.log)
+		}
+	})
+}
+
 func TestSilentWatchIsReplaced(t *testing.T) {
 	simulate(t, func(_ *testing.T, c *cluster) {
 		a, b := c.pair()

@@ -119,11 +119,12 @@ func (c *campaign) serve(ctx context.Context, t *term, lead func(context.Context
 	defer keeping.Wait()
 	defer stopKeeping()
 
-	c.log.Info("term started", "token", t.token)
-	if hook := c.cfg.Hooks.TermStarted; hook != nil {
-		hook(TermStart{Token: t.token})
-	}
+	// Whatever blocks here, a log or a hook too, must not keep the Lease for ever.
 	work := task.Start(t.ctx, "the leader's work", func(ctx context.Context) error {
+		c.log.Info("term started", "token", t.token)
+		if hook := c.cfg.Hooks.TermStarted; hook != nil {
+			hook(TermStart{Token: t.token})
+		}
 		if t.Check() != nil { // The log or the hook took the whole term.
 			return nil
 		}
@@ -135,6 +136,9 @@ func (c *campaign) serve(ctx context.Context, t *term, lead func(context.Context
 	case <-work.Done():
 	}
 	t.end(errReturned)
+	if c.cfg.StopTimeout > 0 {
+		defer time.AfterFunc(c.cfg.StopTimeout, abort).Stop()
+	}
 	ended, cause := time.Now(), context.Cause(t.ctx)
 	level := slog.LevelWarn
 	if ctx.Err() != nil || errors.Is(cause, errReturned) {
@@ -146,6 +150,7 @@ func (c *campaign) serve(ctx context.Context, t *term, lead func(context.Context
 	if errors.Is(err, ErrStuck) {
 		abort()
 	}
+	stopKeeping()
 	if hook := c.cfg.Hooks.TermEnded; hook != nil {
 		hook(TermEnd{Token: t.token, Cause: cause, Duration: ended.Sub(t.started), Drain: time.Since(ended)})
 	}

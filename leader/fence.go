@@ -10,10 +10,11 @@ import (
 )
 
 // Fence wraps a transport so that only the leader can change anything through
-// it, whatever context the caller uses. GET, HEAD, OPTIONS and TRACE always
-// pass. Other requests are refused outside a term, or if their context belongs
-// to one that has ended, and are aborted when the term ends. The error matches
-// [ErrNotLeader]. An aborted request may still take effect; see [Token].
+// it, whatever context the caller uses. GET, HEAD, OPTIONS and TRACE pass,
+// unless they ask to upgrade the connection. Other requests are refused outside a
+// term, or if their context belongs to one that has ended, and are aborted when
+// the term ends. The error matches [ErrNotLeader]. An aborted request may still
+// take effect; see [Token].
 //
 // Use it for clients that do leader work, as in restConfig.Wrap(elector.Fence),
 // and not for those that serve health checks or authentication, which a standby
@@ -42,7 +43,9 @@ func (f *fence) CloseIdleConnections() {
 func (f *fence) RoundTrip(req *http.Request) (*http.Response, error) {
 	switch req.Method {
 	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
-		return f.next.RoundTrip(req)
+		if req.Header.Get("Upgrade") == "" { // A WebSocket, as for pod exec, starts with a GET.
+			return f.next.RoundTrip(req)
+		}
 	}
 
 	t, err := f.admit(req.Context())

@@ -84,6 +84,19 @@ func TestFenceAbortsWritesInFlight(t *testing.T) {
 	})
 }
 
+func TestFenceRefusesAWebSocketOutsideATerm(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		fenced := c.replica().Fence(accepting)
+		upgrading := transport(func(req *http.Request) (*http.Response, error) {
+			req.Header.Set("Upgrade", "websocket")
+			return fenced.RoundTrip(req)
+		})
+		if err := request(t.Context(), upgrading, "GET"); !errors.Is(err, leader.ErrNotLeader) {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
 func TestFenceClosesUpgradedConnections(t *testing.T) {
 	simulate(t, func(t *testing.T, c *cluster) {
 		a, _ := c.pair()

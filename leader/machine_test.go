@@ -6,6 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"pgregory.net/rapid"
 )
 
@@ -36,16 +37,17 @@ func TestElectionUnderRandomFaults(t *testing.T) {
 			advance(upTo(t, 3*leaseDuration))
 
 			t.Repeat(map[string]func(*rapid.T){
-				"":             func(*rapid.T) { synctest.Wait() },
-				"a moment":     func(t *rapid.T) { advance(upTo(t, 2*retryPeriod)) },
-				"a while":      func(t *rapid.T) { advance(upTo(t, 2*leaseDuration)) },
-				"a lease":      func(*rapid.T) { advance(leaseDuration) },
-				"black hole":   func(t *rapid.T) { some(t).api.BlackHole() },
-				"reset":        func(t *rapid.T) { some(t).api.Fail(syscall.ECONNRESET) },
-				"lost reply":   func(t *rapid.T) { some(t).api.LoseReply() },
-				"late commit":  func(t *rapid.T) { some(t).api.CommitLate(upTo(t, 3*leaseDuration)) },
-				"silent watch": func(t *rapid.T) { some(t).api.SilenceWatches() },
-				"slow":         func(t *rapid.T) { some(t).api.Slow(upTo(t, 6*time.Second)) },
+				"":              func(*rapid.T) { synctest.Wait() },
+				"a moment":      func(t *rapid.T) { advance(upTo(t, 2*retryPeriod)) },
+				"a while":       func(t *rapid.T) { advance(upTo(t, 2*leaseDuration)) },
+				"a lease":       func(*rapid.T) { advance(leaseDuration) },
+				"black hole":    func(t *rapid.T) { some(t).api.BlackHole() },
+				"reset":         func(t *rapid.T) { some(t).api.Fail(syscall.ECONNRESET) },
+				"lost reply":    func(t *rapid.T) { some(t).api.LoseReply() },
+				"late commit":   func(t *rapid.T) { some(t).api.CommitLate(upTo(t, 3*leaseDuration)) },
+				"silent watch":  func(t *rapid.T) { some(t).api.SilenceWatches() },
+				"lagging watch": func(t *rapid.T) { some(t).api.LagWatches(upTo(t, 2*retryPeriod)) },
+				"slow":          func(t *rapid.T) { some(t).api.Slow(upTo(t, 6*time.Second)) },
 				"forbid": func(t *rapid.T) {
 					some(t).api.Forbid(rapid.SampledFrom([]string{"get", "create", "update", "watch"}).Draw(t, "verb"))
 				},
@@ -85,7 +87,8 @@ func TestElectionUnderRandomFaults(t *testing.T) {
 				t.Fatalf("a term was lost without a fault: %v", winner)
 			}
 			for _, r := range replicas {
-				if s := r.Status(); s.Err != nil || s.Holder != c.holder() || s.Leading != (r == winner) {
+				// A standby cannot know that a verb has been granted until it next writes.
+				if s := r.Status(); s.Err != nil && (s.Leading || !apierrors.IsForbidden(s.Err)) || s.Holder != c.holder() || s.Leading != (r == winner) {
 					t.Fatalf("status %+v of %v", s, r)
 				}
 			}

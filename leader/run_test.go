@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"log/slog"
 	"runtime"
 	"strings"
 	"testing"
@@ -13,6 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/keelson/keelson/internal/errclass"
+	"github.com/keelson/keelson/internal/testenv"
 	"github.com/keelson/keelson/leader"
 	"github.com/keelson/keelson/requeue"
 )
@@ -64,6 +67,44 @@ func TestStuckWorkIsReportedAndNeverReleased(t *testing.T) {
 			t.Errorf("a later Run returned %v", again)
 		}
 		c.wantLeaderAfter(leaseDuration-time.Second, b)
+	})
+}
+
+func TestNothingThatBlocksKeepsTheLeaseForEver(t *testing.T) {
+	for name, block := range map[string]func(*leader.Config, func()){
+		"TermStarted": func(cfg *leader.Config, wait func()) { cfg.Hooks.TermStarted = func(leader.TermStart) { wait() } },
+		"TermEnded":   func(cfg *leader.Config, wait func()) { cfg.Hooks.TermEnded = func(leader.TermEnd) { wait() } },
+		"the log": func(cfg *leader.Config, wait func()) {
+			cfg.Logger = slog.New(slog.NewTextHandler(io.Discard, &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+				if a.Value.String() == "term ended" {
+					wait()
+				}
+				return a
+			}}))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(t *testing.T, c *cluster) {
+				a := c.replica(skipHold, func(cfg *leader.Config) { block(cfg, func() { <-t.Context().Done() }) }).start()
+				b := c.replica().start()
+				a.run.Cancel()
+				advance(stopTimeout + leaseDuration)
+				c.wantLeader(b)
+			})
+		})
+	}
+}
+
+func TestRunEndsWithAnOuterTermThatItIsDetachedFrom(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		outer, inner := newCluster(t).replica(skipHold).start(), c.replica(skipHold)
+		detached := context.WithoutCancel(outer.onlyTerm().ctx)
+		run := testenv.Go(t, func(context.Context) error { return inner.Run(detached, inner.work) })
+		c.wantLeader(inner)
+		outer.stop()
+		if err := run.Wait(); err != nil || c.holder() != "" {
+			t.Errorf("the holder is %q, and Run returned %v", c.holder(), err)
+		}
 	})
 }
 

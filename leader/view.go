@@ -14,6 +14,7 @@ type view struct {
 	identity string
 
 	record
+	lastUID  types.UID     // of the last Lease that was seen to exist
 	changed  time.Time     // when this record was first seen
 	duration time.Duration // the larger of ours and the one last published by a holder
 	patience time.Duration // how long after its last change a record may be taken
@@ -73,5 +74,10 @@ func (v *view) observe(r record, now time.Time) (hold bool) {
 	if r.foreign() {
 		v.patience += v.duration
 	}
+	if v.lastUID != "" && v.lastUID != r.uid() {
+		// It may be an old copy, restored under a leader that is cut off.
+		v.patience = max(v.patience, v.duration)
+	}
+	v.lastUID = r.uid()
 	return hold
 }

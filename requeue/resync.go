@@ -21,6 +21,7 @@ func (r *run[K]) resyncLoop(w *worker[K]) {
 			err = r.resync(w)
 		}()
 		<-done
+		w.deadline.Store(0)
 
 		r.abandon(err)
 		wait := r.cfg.ResyncPeriod

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"runtime"
 	"strings"
 	"sync/atomic"
@@ -62,6 +63,7 @@ func TestEveryKindOfFailureIsRetried(t *testing.T) {
 	for want, fail := range map[string]func(context.Context) error{
 		"pending":                               func(context.Context) error { return pendingError(0) },
 		"panic: broken":                         func(context.Context) error { panic(requeue.Terminal(errBroken)) },
+		"nil pointer":                           func(context.Context) error { return (*fs.PathError)(nil) },
 		"runtime.Goexit":                        func(context.Context) error { runtime.Goexit(); return nil },
 		"broken\nbroken":                        func(context.Context) error { return errors.Join(requeue.Terminal(errBroken), errBroken) },
 		"timed out after 2m0s":                  afterTimeout(nil),

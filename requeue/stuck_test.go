@@ -44,6 +44,27 @@ func TestSilentDeadlockIsReportedWithItsKeyAndStack(t *testing.T) {
 	})
 }
 
+func TestStuckHookIsReported(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := start(t, config{Resync: listing("a"), Hooks: requeue.Hooks[string]{
+			Reconciled: func(requeue.Reconciliation[string]) { _ = deadlock(t) },
+		}})
+		q.wantStuck(2*time.Minute+stopTimeout, `"a"`, "requeue_test.deadlock")
+	})
+}
+
+func TestReportThatAReconcileSwallowsIsStillReturned(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		inner := build(t, config{Resync: listing("inner"), Reconcile: failing(requeue.ErrStuck)})
+		q := start(t, config{Resync: listing("a"), Reconcile: doing(func(ctx context.Context) error {
+			_ = inner.Run(ctx)
+			return nil
+		})})
+		q.run.Cancel()
+		q.wantStuck(0)
+	})
+}
+
 func TestStuckResyncIsReported(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := start(t, config{Timeout: time.Second, Resync: func(context.Context) ([]string, error) { return nil, deadlock(t) }})

@@ -39,6 +39,7 @@ func (r *run[K]) workLoop(w *worker[K]) {
 	if w.calling {
 		r.conclude(w, Result{}, task.ErrGoexit)
 	}
+	w.deadline.Store(0)
 	for r.next(w) && r.live() {
 		var result Result
 		w.calling, w.started = true, r.stamp()
@@ -47,6 +48,9 @@ func (r *run[K]) workLoop(w *worker[K]) {
 			return err
 		})
 		r.conclude(w, result, err)
+		if r.cfg.Timeout > 0 {
+			w.deadline.Store(0) // Only now, since a hook or the log can get stuck too.
+		}
 	}
 	finished = true
 }
@@ -77,7 +81,8 @@ func (r *run[K]) next(w *worker[K]) bool {
 	return true
 }
 
-// call calls f under the watchdog, and turns a panic or a timeout into an error.
+// call calls f, and turns a panic or a timeout into an error. It leaves the
+// worker's deadline set for the watchdog.
 func (r *run[K]) call(w *worker[K], timeout time.Duration, f func(context.Context) error) (err error) {
 	defer func() {
 		if recovered := recover(); recovered != nil {
@@ -85,15 +90,14 @@ func (r *run[K]) call(w *worker[K], timeout time.Duration, f func(context.Contex
 		}
 	}()
 	if timeout < 0 {
-		return f(r.ctx)
+		return task.Vet(f(r.ctx))
 	}
 
 	deadline := r.now().add(timeout)
 	w.deadline.Store(int64(deadline))
-	defer w.deadline.Store(0)
 	ctx, cancel := context.WithDeadline(r.ctx, r.start.Add(time.Duration(deadline)))
 	defer cancel()
-	err = f(ctx)
+	err = task.Vet(f(ctx))
 	if ctx.Err() == nil || r.ctx.Err() != nil {
 		return err
 	}

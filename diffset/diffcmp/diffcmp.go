@@ -15,12 +15,12 @@ import (
 
 // Unordered ignores the order of slices of T, whose elements are matched with ==.
 //
-// It panics if T is a pointer or an interface, or has an exported field that is
-// one, since == would compare addresses. Use [UnorderedBy] for those, and where
-// other options or an Equal method should apply to the elements.
+// It panics if == could mislead: if T, or an exported field of it, is a pointer or
+// an interface, or has an Equal method as time.Time does. Use [UnorderedBy] for
+// those, and where other options should apply to the elements.
 func Unordered[T comparable]() cmp.Option {
-	if t := reflect.TypeFor[T](); comparesAddresses(t) {
-		panic(fmt.Sprintf("diffcmp: == may compare addresses in %v; use UnorderedBy", t))
+	if t := reflect.TypeFor[T](); misleads(t) {
+		panic(fmt.Sprintf("diffcmp: == can tell equal values of %v apart; use UnorderedBy", t))
 	}
 	return whenBothHaveElements(func(items []T) map[T]int {
 		counts := make(map[T]int, len(items))
@@ -61,16 +61,19 @@ func whenBothHaveElements[T, U any](transform func([]T) U) cmp.Option {
 	return cmp.FilterValues(func(a, b []T) bool { return len(a) > 0 && len(b) > 0 }, cmp.Transformer("Unordered", transform))
 }
 
-func comparesAddresses(t reflect.Type) bool {
+func misleads(t reflect.Type) bool {
+	if _, ok := reflect.PointerTo(t).MethodByName("Equal"); ok {
+		return true
+	}
 	switch t.Kind() {
 	case reflect.Pointer, reflect.Interface:
 		return true
 	case reflect.Array:
-		return comparesAddresses(t.Elem())
+		return misleads(t.Elem())
 	case reflect.Struct:
 		for field := range t.Fields() {
 			// Unexported pointers are the type's own business, as in netip.Addr.
-			if (field.IsExported() || field.Anonymous) && comparesAddresses(field.Type) {
+			if (field.IsExported() || field.Anonymous) && misleads(field.Type) {
 				return true
 			}
 		}

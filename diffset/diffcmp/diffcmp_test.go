@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
@@ -103,10 +104,16 @@ func TestUnorderedTakesValuesAndRefusesAddresses(t *testing.T) {
 	if diff := cmp.Diff([]netip.Prefix{a, b}, []netip.Prefix{b, a}, diffcmp.Unordered[netip.Prefix]()); diff != "" {
 		t.Error(diff)
 	}
-	defer func() {
-		if got := fmt.Sprint(recover()); !strings.Contains(got, "use UnorderedBy") {
-			t.Errorf("recovered %s", got)
-		}
-	}()
-	diffcmp.Unordered[struct{ Inner [1]struct{ Name *string } }]()
+	for _, option := range []func() cmp.Option{
+		diffcmp.Unordered[struct{ Inner [1]struct{ Name *string } }], diffcmp.Unordered[struct{ At time.Time }],
+	} {
+		func() {
+			defer func() {
+				if got := fmt.Sprint(recover()); !strings.Contains(got, "use UnorderedBy") {
+					t.Errorf("recovered %s", got)
+				}
+			}()
+			option()
+		}()
+	}
 }

@@ -72,3 +72,13 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	}
 	return ctx.Err() == nil
 }
+
+// After calls f after d, on a goroutine of its own, or before it returns if d is
+// not positive.
+func After(d time.Duration, f func()) {
+	if d > 0 {
+		time.AfterFunc(d, f)
+	} else {
+		f()
+	}
+}

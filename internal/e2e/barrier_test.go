@@ -15,6 +15,7 @@ import (
 // A stack is deps.Guard(elector.Guard(queue.Run)).
 type stack struct {
 	*candidate
+	deps  *barrier.Barrier
 	queue *requeue.Queue[int]
 	down  atomic.Bool
 }
@@ -41,9 +42,24 @@ func startStack(t *testing.T, c *candidate) *stack {
 	}); err != nil {
 		t.Fatal(err)
 	}
+	s.deps = deps
 	testenv.Go(t, deps.Run)
 	c.run = testenv.Go(t, deps.Guard(c.Guard(s.queue.Run)))
 	return s
+}
+
+func TestStandbyIsReadySoARollingUpdateCanProceed(t *testing.T) {
+	t.Parallel()
+	e := newElection(t)
+	old := startStack(t, e.keelson(skipHold))
+	old.leads()
+	surge := startStack(t, e.keelson())
+	surge.follows(old.Status().Identity)
+	if err := surge.deps.Ready(nil); err != nil || surge.Status().Leading {
+		t.Fatalf("status %+v: %v", surge.Status(), err)
+	}
+	old.stop()
+	surge.leads()
 }
 
 func TestUnhealthyLeaderHandsOverAndCampaignsAgainWhenItRecovers(t *testing.T) {

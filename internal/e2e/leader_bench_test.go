@@ -60,6 +60,9 @@ func BenchmarkHandover(b *testing.B) {
 	b.ReportMetric(median(handovers), "handover-ms")
 	b.ReportMetric(median(writes), "write-ms")
 	b.ReportMetric(median(handovers)/median(writes), "writes/handover")
+	if median(handovers) > 3*median(writes) {
+		b.Error("a handover takes over three writes")
+	}
 }
 
 // BenchmarkTakeover times from a black hole to the start of the successor's work.
@@ -85,4 +88,7 @@ func BenchmarkTakeover(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(median(takeovers), "median-ms")
 	b.ReportMetric(milliseconds(slices.Max(takeovers)), "max-ms")
+	if slices.Max(takeovers) > standard.lease+100*time.Millisecond {
+		b.Error("a takeover took over LeaseDuration plus 100ms")
+	}
 }

@@ -186,11 +186,11 @@ func TestForbiddenNamesEachMissingVerbAndRecovers(t *testing.T) {
 	account := e.plane.Account(t, e.namespace)
 	e.api = account.Config
 	a := e.keelson(skipHold).start()
-	for _, verb := range []string{"get", "create", "update"} {
+	for _, verb := range []string{"get", "update", "create"} {
 		testenv.Eventually(t, "the status names "+verb, func() bool {
 			return strings.Contains(fmt.Sprint(a.Status().Err), fmt.Sprintf("needs the verb %q", verb))
 		})
-		account.Grant(t, e.namespace, leaseRule(nil, verb))
+		account.Grant(t, e.namespace, leaseRule([]string{leaseName}, verb))
 	}
 	a.leads()
 }

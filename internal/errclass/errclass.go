@@ -4,7 +4,6 @@
 package errclass
 
 import (
-	"errors"
 	"time"
 )
 
@@ -29,19 +28,23 @@ func IsTerminal(err error) bool {
 	return false
 }
 
-// RetryAfter returns the delay that err asks for. A delay that is not positive
-// counts as none, because honouring it would retry in a hot loop.
-func RetryAfter(err error) (time.Duration, bool) {
-	type retrier interface {
-		error
-		RetryAfter() time.Duration
-	}
-	if r, ok := errors.AsType[retrier](err); ok {
-		if d := r.RetryAfter(); d > 0 {
-			return d, true
+// RetryAfter returns the delay that err asks for. The outermost RetryAfter method
+// decides, and of joined errors the shortest. A delay that is not positive counts
+// as none, because honouring it would retry in a hot loop.
+func RetryAfter(err error) (delay time.Duration, ok bool) {
+	switch err := err.(type) { //nolint:errorlint // This function is the walk.
+	case interface{ RetryAfter() time.Duration }:
+		delay = max(err.RetryAfter(), 0)
+	case interface{ Unwrap() error }:
+		return RetryAfter(err.Unwrap())
+	case interface{ Unwrap() []error }:
+		for _, branch := range err.Unwrap() {
+			if d, ok := RetryAfter(branch); ok && (delay == 0 || d < delay) {
+				delay = d
+			}
 		}
 	}
-	return 0, false
+	return delay, delay > 0
 }
 
 // Terminal marks err as terminal, unless it is nil.
@@ -56,3 +59,15 @@ type terminalError struct{ error }
 
 func (e *terminalError) Unwrap() error  { return e.error }
 func (e *terminalError) Terminal() bool { return true }
+
+// Retry marks err as one to retry after d, whatever it says of itself.
+func Retry(err error, d time.Duration) error { return &retryError{err, d} }
+
+type retryError struct {
+	error
+	after time.Duration
+}
+
+func (e *retryError) Unwrap() error             { return e.error }
+func (e *retryError) Terminal() bool            { return false }
+func (e *retryError) RetryAfter() time.Duration { return e.after }

@@ -31,7 +31,7 @@ func ExampleIsTerminal() {
 }
 
 func ExampleRetryAfter() {
-	fmt.Println(errclass.RetryAfter(errors.Join(errors.New("plain"), classifiedError{after: time.Second})))
+	fmt.Println(errclass.RetryAfter(errors.Join(errors.New("plain"), classifiedError{}, classifiedError{after: time.Hour}, classifiedError{after: time.Second})))
 	fmt.Println(errclass.RetryAfter(classifiedError{after: -time.Second}))
 	// Output:
 	// 1s true

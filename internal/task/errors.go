@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"runtime"
 	"runtime/debug"
+
+	"github.com/keelson/keelson/internal/errclass"
 )
 
 // ErrStuck is the one value that barrier, leader and requeue export by this name.
@@ -30,6 +32,17 @@ func Stuck(goroutine uint64, format string, args ...any) error {
 // value: a panic is a bug, whatever its value claims about retrying.
 func Panicked(recovered any) error {
 	return fmt.Errorf("panic: %v\n%s", recovered, bytes.TrimSpace(debug.Stack()))
+}
+
+// Vet calls the methods of err that will be called later. A nil pointer in an
+// error then panics here, where the caller recovers, and not in the middle of
+// its bookkeeping.
+func Vet(err error) error {
+	if err != nil {
+		_, _, _ = err.Error(), errors.Is(err, ErrStuck), errclass.IsTerminal(err)
+		errclass.RetryAfter(err)
+	}
+	return err
 }
 
 // Goroutine returns the calling goroutine's number, which serves only to find

@@ -27,3 +27,12 @@ func From(ctx context.Context) Term {
 	t, _ := ctx.Value(key{}).(Term)
 	return t
 }
+
+// Err is ctx.Err, except that it also reads the clock of the term that ctx
+// carries, if any, and then says why that has ended.
+func Err(ctx context.Context) error {
+	if t := From(ctx); t != nil && ctx.Err() == nil {
+		return t.Check()
+	}
+	return ctx.Err()
+}

@@ -26,6 +26,7 @@ type faults struct {
 	blackHole bool
 	silent    bool
 	latency   time.Duration
+	lag       time.Duration
 	err       error
 	forbidden []string
 	unheard   []time.Duration // for each write that is to get no reply, its delay
@@ -74,6 +75,11 @@ func (c *Client) Slow(roundTrip time.Duration) {
 	c.set(func(f *faults) { f.latency = roundTrip })
 }
 
+// LagWatches delays each watch event by d, so that replies overtake it.
+func (c *Client) LagWatches(d time.Duration) {
+	c.set(func(f *faults) { f.lag = d })
+}
+
 // Fail makes requests return err without effect, as when connections are
 // refused, and closes the client's watches. Fail(nil) undoes it.
 func (c *Client) Fail(err error) {
@@ -111,7 +117,7 @@ func (c *Client) set(change func(*faults)) {
 // authorize is called with the lock held.
 func (c *Client) authorize(verb, name string) error {
 	if slices.Contains(c.faults.forbidden, verb) {
-		return apierrors.NewForbidden(resource, name, errors.New("this client may not "+verb))
+		return apierrors.NewForbidden(resource, name, errors.New("this client cannot "+verb+" it"))
 	}
 	return nil
 }
@@ -138,11 +144,7 @@ func send[T any](ctx context.Context, c *Client, verb, name string, handle func(
 	case f.err != nil:
 		return none, f.err
 	case write && len(f.unheard) > 0:
-		if delay := f.latency/2 + f.unheard[0]; delay > 0 {
-			time.AfterFunc(delay, func() { _, _ = arrive() })
-		} else {
-			_, _ = arrive()
-		}
+		alarm.After(f.latency/2+f.unheard[0], func() { _, _ = arrive() })
 	case alarm.Sleep(ctx, f.latency/2):
 		reply, err := arrive()
 		if alarm.Sleep(ctx, f.latency-f.latency/2) && !c.cutOff() {

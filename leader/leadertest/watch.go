@@ -148,7 +148,7 @@ func (w *watcher) queue(event watch.Event) {
 	if w.silent {
 		return
 	}
-	w.pending = append(w.pending, delivery{event, time.Now().Add(w.client.faults.latency / 2)})
+	w.pending = append(w.pending, delivery{event, time.Now().Add(w.client.faults.latency/2 + w.client.faults.lag)})
 	select {
 	case w.wake <- struct{}{}:
 	default:
