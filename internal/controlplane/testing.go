@@ -46,6 +46,7 @@ func Shared(tb testing.TB) *Plane {
 // Main runs a package's tests, and then stops the shared plane.
 func Main(m *testing.M) {
 	m.Run()
+	testenv.RemoveBinaries()
 	if shared.plane != nil {
 		shared.plane.stop()
 	}

@@ -1,0 +1,135 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/keelson/keelson/fipalloc"
+)
+
+func (a *app) apply(ctx context.Context) (*report, error) {
+	p, err := a.resolve(ctx)
+	if err != nil {
+		return nil, err
+	}
+	ours, err := a.ourAddresses(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if len(ours) > 0 && p.externalNetwork == "" {
+		// A public address cannot be had back, so a missing flag does not cost it.
+		a.progress.say("keeping the floating IP %v without --external-network; delete releases it", ours[0].Prefix.Addr())
+		p.externalNetwork = ours[0].Pool
+	}
+	if len(ours) > 0 && !slices.ContainsFunc(ours, func(ip fipalloc.IP) bool { return ip.Pool == p.externalNetwork }) {
+		return nil, fmt.Errorf("the floating IP %v is from the network %s; to use another, run delete first", ours[0].Prefix.Addr(), ours[0].Pool)
+	}
+
+	lb, err := a.ensureBalancer(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	// The ports are restricted before they become public.
+	have, err := a.convergeChildren(ctx, lb.ID)
+	if err != nil {
+		return nil, err
+	}
+	var ip fipalloc.IP
+	if p.externalNetwork != "" {
+		if ip, err = a.ensureAddress(ctx, lb, p.externalNetwork); err != nil {
+			return nil, err
+		}
+	}
+	return describe(lb, have, ip), nil
+}
+
+func (a *app) ourAddresses(ctx context.Context) ([]fipalloc.IP, error) {
+	return a.ips.List(ctx, fipalloc.Filter{Owner: owner, Key: a.name})
+}
+
+// addressOf returns the floating IP that serves a load balancer, whoever owns it.
+func (a *app) addressOf(ctx context.Context, lb loadBalancer) (fipalloc.IP, error) {
+	if lb.VipPortID == "" {
+		return fipalloc.IP{}, nil
+	}
+	ips, err := a.ips.List(ctx, fipalloc.Filter{Target: lb.VipPortID})
+	return cmp.Or(ips...), err
+}
+
+func (a *app) ensureAddress(ctx context.Context, lb loadBalancer, network string) (fipalloc.IP, error) {
+	// Only to say what is about to happen: Ensure looks for itself.
+	ours, oursErr := a.ourAddresses(ctx)
+	serving, err := a.addressOf(ctx, lb)
+	if err := cmp.Or(oursErr, err); err != nil {
+		return serving, err
+	}
+	if len(ours) == 0 && serving.Pool != network {
+		a.progress.change("create a floating IP")
+	} else if len(ours) > 0 && !slices.Contains(ours, serving) {
+		a.progress.change("attach the floating IP")
+	}
+	if len(ours) > 1 {
+		a.progress.change("delete %d surplus floating IPs", len(ours)-1)
+	}
+	if a.dryRun {
+		return serving, nil
+	}
+	if lb.VipPortID == "" {
+		return serving, errors.New("the load balancer has no port to attach a floating IP to")
+	}
+	return a.ips.Ensure(ctx, a.name, fipalloc.Spec{Pool: network, Target: lb.VipPortID})
+}
+
+func (a *app) status(ctx context.Context) (*report, error) {
+	lbs, lbErr := a.findOurs(ctx)
+	ours, err := a.ourAddresses(ctx)
+	if err := cmp.Or(lbErr, err); err != nil {
+		return nil, err
+	}
+	if len(lbs) == 0 && len(ours) == 0 {
+		return nil, fmt.Errorf("this program has created no load balancer named %q in the project %s", a.name, a.projectID)
+	}
+	var lb loadBalancer
+	if len(lbs) > 0 {
+		lb = lbs[0]
+	}
+	have, childErr := a.readChildren(ctx, lb.ID)
+	serving, err := a.addressOf(ctx, lb)
+	if err := cmp.Or(childErr, err); err != nil {
+		return nil, err
+	}
+	r := describe(lb, have, serving)
+	for _, other := range lbs[min(1, len(lbs)):] {
+		r.Surplus = append(r.Surplus, "load balancer "+other.ID)
+	}
+	for _, ip := range ours {
+		if ip.ID != serving.ID {
+			r.Surplus = append(r.Surplus, "floating IP "+ip.Prefix.Addr().String())
+		}
+	}
+	return r, nil
+}
+
+func (a *app) delete(ctx context.Context) (*report, error) {
+	lbs, lbErr := a.findOurs(ctx)
+	ours, err := a.ourAddresses(ctx)
+	if err := cmp.Or(lbErr, err); err != nil {
+		return nil, err
+	}
+	for _, ip := range ours {
+		a.progress.change("delete the floating IP %v", ip.Prefix.Addr())
+	}
+	if !a.dryRun {
+		err = a.ips.Release(ctx, a.name)
+	}
+	if err := errors.Join(err, a.deleteBalancers(ctx, lbs)); err != nil {
+		return nil, err
+	}
+	if len(lbs) > 0 && !a.dryRun {
+		return a.delete(ctx) // Done only when a fresh look finds nothing: a create may have landed meanwhile.
+	}
+	return &report{}, nil
+}

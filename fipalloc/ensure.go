@@ -1,0 +1,197 @@
+package fipalloc
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keelson/keelson/internal/alarm"
+	"github.com/keelson/keelson/internal/breaker"
+)
+
+// Ensure returns the key's one address, attached to spec.Target. It creates one
+// if there is none, and deletes the key's duplicates. It may wait for
+// Config.Settle the first time that it sees an address.
+//
+// Instead of creating an address, it borrows the one that spec.Address names, or
+// one that already occupies a target which can hold only one. A borrowed address
+// is not marked, and so never deleted. Naming an address deletes the key's own.
+//
+// A key keeps its address until Release. If that is of another pool or family
+// than spec asks for, Ensure changes nothing and returns a terminal error.
+func (a *Allocator) Ensure(ctx context.Context, key string, spec Spec) (ip IP, err error) {
+	spec.Pool, spec.Target = strings.TrimSpace(spec.Pool), strings.TrimSpace(spec.Target)
+	err = a.inTurn(ctx, "ensure", key, func() error {
+		ip, err = (&ensuring{Allocator: a, key: key, spec: spec}).run(ctx)
+		return err
+	})
+	return ip, err
+}
+
+// ensuring is one call of Ensure.
+type ensuring struct {
+	*Allocator
+	key  string
+	spec Spec
+
+	ours   []IP      // the key's addresses, best first
+	listed time.Time // when that list was asked for
+}
+
+func (e *ensuring) run(ctx context.Context) (IP, error) {
+	if err := e.list(ctx); err != nil {
+		return IP{}, err
+	}
+	choose := e.allocate
+	if e.spec.Address.IsValid() {
+		choose = e.named
+	}
+	winner, err := choose(ctx)
+	if err != nil {
+		return IP{}, err
+	}
+	e.report(winner, OriginBorrowed) // Our own have been reported already.
+
+	// A duplicate that cannot be deleted is no reason to leave the target unserved.
+	deleteErr := e.deleteAll(ctx, slices.DeleteFunc(e.ours, func(ip IP) bool { return ip.ID == winner.ID }), true)
+	winner, err = e.attach(ctx, winner, e.spec.Target)
+	if err = errors.Join(deleteErr, err); err != nil {
+		return IP{}, err
+	}
+	e.seen.keepOnly(e.key, winner.ID)
+	return winner, nil
+}
+
+func (e *ensuring) list(ctx context.Context) (err error) {
+	e.listed = time.Now()
+	if e.ours, err = e.List(ctx, Filter{Owner: e.cfg.Owner, Key: e.key}); err != nil {
+		return err
+	}
+	slices.SortFunc(e.ours, func(a, b IP) int {
+		return cmp.Or(cmp.Compare(e.distance(a), e.distance(b)), a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID))
+	})
+	for _, ip := range e.ours {
+		e.report(ip, OriginAdopted)
+	}
+	return nil
+}
+
+// distance ranks an address that may be carrying traffic above one that is not.
+func (e *ensuring) distance(ip IP) int {
+	switch {
+	case ip.Target == "":
+		return 2
+	case sameID(e.spec.Target, ip.Target):
+		return 0
+	}
+	return 1
+}
+
+// report calls the hook if the address is new, and returns when it was first seen.
+func (e *ensuring) report(ip IP, origin Origin) time.Time {
+	first, isNew := e.seen.note(e.key, ip.ID)
+	if hook := e.cfg.Hooks.Found; isNew && hook != nil {
+		hook(Finding{Key: e.key, IP: ip, Origin: origin})
+	}
+	return first
+}
+
+func (e *ensuring) named(ctx context.Context) (IP, error) {
+	ips, err := e.List(ctx, Filter{Address: e.spec.Address})
+	if err != nil {
+		return IP{}, err
+	}
+	if len(ips) == 0 {
+		return IP{}, fmt.Errorf("%w in this project: %v", ErrNotFound, e.spec.Address)
+	}
+	if i := slices.IndexFunc(e.ours, func(ip IP) bool { return ip.ID != ips[0].ID && e.distance(ip) == 0 }); i < 0 || !e.traits.OnePerTarget {
+		// Nothing of ours is in its way, so keep ours until this one is in place.
+		e.report(ips[0], OriginBorrowed)
+		return e.attach(ctx, ips[0], e.spec.Target)
+	}
+	return ips[0], nil
+}
+
+func (e *ensuring) allocate(ctx context.Context) (IP, error) {
+	if len(e.ours) == 0 {
+		if ip, found, err := e.occupant(ctx); found || err != nil {
+			return ip, err
+		}
+		createErr := e.create(ctx)
+		if err := e.list(ctx); err != nil {
+			return IP{}, cmp.Or(createErr, err)
+		}
+		if len(e.ours) == 0 && errors.Is(createErr, ErrTargetTaken) {
+			if ip, found, err := e.occupant(ctx); found || err != nil {
+				return ip, err
+			}
+		}
+		if len(e.ours) == 0 && createErr != nil {
+			return IP{}, createErr
+		}
+	}
+	if err := e.settle(ctx); err != nil {
+		return IP{}, err
+	}
+
+	ip := e.ours[0]
+	if ip.Prefix.Addr().Is6() != e.spec.IPv6 || !e.inPool(ip) {
+		return IP{}, invalid("it is %v from the pool %q, and must be released before another pool or family can be used", ip.Prefix, ip.Pool)
+	}
+	return ip, nil
+}
+
+func (e *ensuring) inPool(ip IP) bool {
+	return e.spec.Pool == "" || ip.Pool == "" || sameID(e.spec.Pool, ip.Pool)
+}
+
+// occupant returns the address that leaves no room on the target for a new one.
+func (e *ensuring) occupant(ctx context.Context) (ip IP, found bool, err error) {
+	if !e.traits.OnePerTarget || e.spec.Target == "" {
+		return IP{}, false, nil
+	}
+	ips, err := e.List(ctx, Filter{Target: e.spec.Target})
+	i := slices.IndexFunc(ips, e.inPool)
+	if i < 0 {
+		return IP{}, false, err
+	}
+	if ip = ips[i]; ip.Owner == e.cfg.Owner && ip.Key == e.key { // It has only just landed.
+		e.report(ip, OriginAdopted)
+	}
+	return ip, true, nil
+}
+
+func (e *ensuring) create(ctx context.Context) error {
+	ip, err := breaker.Call(ctx, e.breaker, func(ctx context.Context) (IP, error) {
+		return e.provider.Create(ctx, CreateRequest{Owner: e.cfg.Owner, Key: e.key, Pool: e.spec.Pool, Target: e.spec.Target, IPv6: e.spec.IPv6})
+	})
+	if err != nil {
+		return fmt.Errorf("create: %w", err)
+	}
+	e.cfg.Logger.InfoContext(ctx, "created a floating IP", "key", e.key, "address", ip.Prefix, "target", ip.Target)
+	e.report(ip, OriginCreated)
+	return nil
+}
+
+// settle waits until no create that is still in flight could beat the best
+// address. One that timed out can land late, stamped with the same second.
+func (e *ensuring) settle(ctx context.Context) error {
+	for len(e.ours) > 0 {
+		best := e.ours[0]
+		trusted := e.report(best, OriginAdopted).Add(e.cfg.Settle)
+		if e.traits.UniqueKeys || e.traits.OnePerTarget && best.Target != "" || !e.listed.Before(trusted) {
+			return nil
+		}
+		if !alarm.Sleep(ctx, time.Until(trusted)) {
+			return fmt.Errorf("waiting for %v to settle: %w", best.Prefix, ctx.Err())
+		}
+		if err := e.list(ctx); err != nil {
+			return err
+		}
+	}
+	return errors.New("it has just been deleted by someone else, or is not listed yet")
+}

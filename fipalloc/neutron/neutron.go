@@ -1,0 +1,175 @@
+// Package neutron adapts OpenStack Neutron to package fipalloc.
+//
+// A pool is the id of an external network, and a target the id of a port. The
+// mark is the floating IP's description, the only free text that Neutron stores
+// in the request that creates it. Whoever edits that text disowns the address.
+package neutron
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/gophercloud/gophercloud/v2"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
+	"github.com/gophercloud/gophercloud/v2/pagination"
+
+	"github.com/keelson/keelson/fipalloc"
+	"github.com/keelson/keelson/internal/errclass"
+	"github.com/keelson/keelson/internal/gopher"
+)
+
+// A Provider implements [fipalloc.Provider]. It is safe for concurrent use.
+type Provider struct {
+	client  *gophercloud.ServiceClient
+	project string
+}
+
+// New returns a provider that uses a client from openstack.NewNetworkV2. It
+// sees only the addresses of the project with the given id, even as an admin.
+func New(client *gophercloud.ServiceClient, project string) (*Provider, error) {
+	if client == nil || client.ProviderClient == nil {
+		return nil, errors.New("neutron: a client is required")
+	}
+	if project = strings.TrimSpace(project); project == "" {
+		return nil, errors.New("neutron: a project id is required")
+	}
+	return &Provider{client: client, project: project}, nil
+}
+
+// Traits says that a port holds one address of each external network.
+func (*Provider) Traits() fipalloc.Traits { return fipalloc.Traits{OnePerTarget: true} }
+
+// List follows pages, and filters again itself: Neutron's filters ignore case,
+// accents and trailing spaces, and a cloud may ignore one altogether.
+func (p *Provider) List(ctx context.Context, filter fipalloc.Filter) ([]fipalloc.IP, error) {
+	opts := floatingips.ListOpts{ProjectID: p.project, PortID: tidy(filter.Target)}
+	opts.Description, _ = fipalloc.Mark{Owner: filter.Owner, Key: filter.Key}.Encode() // Without one, list them all.
+	if filter.Address.IsValid() {
+		opts.FloatingIP = filter.Address.Unmap().String()
+	}
+
+	var ips []fipalloc.IP
+	seen := map[string]bool{} // If a page's marker has been deleted, the list starts over.
+	err := floatingips.List(p.client, opts).WithPageCreator(func(r pagination.PageResult) pagination.Page {
+		return strictPage{floatingips.FloatingIPPage{LinkedPageBase: pagination.LinkedPageBase{PageResult: r}}}
+	}).EachPage(ctx, func(_ context.Context, page pagination.Page) (bool, error) {
+		items, err := extract(page)
+		if err != nil {
+			return false, err
+		}
+		for _, item := range items {
+			if seen[item.ID] || !p.owns(&item) {
+				continue
+			}
+			seen[item.ID] = true
+			if ip, err := convert(&item); err != nil {
+				return false, err
+			} else if filter.Matches(ip) {
+				ips = append(ips, ip)
+			}
+		}
+		return true, nil
+	})
+	if err != nil {
+		return nil, classify(err)
+	}
+	return ips, nil
+}
+
+// A strictPage refuses a reply without a list. Taking that for an empty one
+// would report a release that never happened.
+type strictPage struct{ floatingips.FloatingIPPage }
+
+func (p strictPage) IsEmpty() (bool, error) {
+	items, err := extract(p)
+	return len(items) == 0, err
+}
+
+func extract(page pagination.Page) ([]floatingips.FloatingIP, error) {
+	var body struct{ FloatingIPs []floatingips.FloatingIP }
+	if err := (gophercloud.Result{Body: page.GetBody()}).ExtractInto(&body); err != nil {
+		return nil, err
+	}
+	if body.FloatingIPs == nil {
+		return nil, errors.New("Neutron's reply has no list of floating IPs")
+	}
+	return body.FloatingIPs, nil
+}
+
+// Get implements [fipalloc.Provider].
+func (p *Provider) Get(ctx context.Context, id string) (fipalloc.IP, error) {
+	id, err := gopher.ID(id)
+	if err != nil {
+		return fipalloc.IP{}, err
+	}
+	item, err := floatingips.Get(ctx, p.client, id).Extract()
+	if err != nil {
+		return fipalloc.IP{}, classify(err)
+	}
+	ip, err := convert(item)
+	if err == nil && !p.owns(item) {
+		return fipalloc.IP{}, fmt.Errorf("%w: it belongs to another project", fipalloc.ErrNotFound)
+	}
+	return ip, err
+}
+
+// Create never resends its request, whatever RetryFunc the client has.
+func (p *Provider) Create(ctx context.Context, req fipalloc.CreateRequest) (fipalloc.IP, error) {
+	mark, err := fipalloc.Mark{Owner: req.Owner, Key: req.Key}.Encode()
+	switch {
+	case err != nil:
+		return fipalloc.IP{}, err
+	case req.IPv6:
+		return fipalloc.IP{}, errclass.Terminal(errors.New("Neutron has no IPv6 floating IPs"))
+	case tidy(req.Pool) == "":
+		return fipalloc.IP{}, errclass.Terminal(errors.New("Neutron needs Spec.Pool, the id of an external network"))
+	}
+	item, err := floatingips.Create(ctx, gopher.Once(p.client), floatingips.CreateOpts{
+		Description: mark, FloatingNetworkID: tidy(req.Pool), PortID: tidy(req.Target), ProjectID: p.project,
+	}).Extract()
+	if err != nil {
+		return fipalloc.IP{}, classify(err)
+	}
+	return convert(item)
+}
+
+// Attach does not wait for the address's status, which only an L3 agent sets.
+func (p *Provider) Attach(ctx context.Context, id, target string) error {
+	id, idErr := gopher.ID(id)
+	target, targetErr := gopher.ID(target) // An empty one would detach.
+	if err := cmp.Or(idErr, targetErr); err != nil {
+		return err
+	}
+	return classify(floatingips.Update(ctx, p.client, id, floatingips.UpdateOpts{PortID: &target}).Err)
+}
+
+// Delete implements [fipalloc.Provider].
+func (p *Provider) Delete(ctx context.Context, ip fipalloc.IP) error {
+	id, err := gopher.ID(ip.ID)
+	if err != nil {
+		return err
+	}
+	return classify(floatingips.Delete(ctx, p.client, id).ExtractErr())
+}
+
+func (p *Provider) owns(item *floatingips.FloatingIP) bool {
+	return cmp.Or(item.ProjectID, item.TenantID) == p.project
+}
+
+func convert(item *floatingips.FloatingIP) (fipalloc.IP, error) {
+	addr, err := netip.ParseAddr(item.FloatingIP)
+	if err != nil || item.ID == "" {
+		return fipalloc.IP{}, fmt.Errorf("Neutron returned a floating IP with the id %.100q and the address %.100q", item.ID, item.FloatingIP)
+	}
+	mark, _ := fipalloc.ParseMark(item.Description)
+	return fipalloc.IP{
+		ID: item.ID, Owner: mark.Owner, Key: mark.Key, Target: item.PortID,
+		Prefix: netip.PrefixFrom(addr, addr.BitLen()), Pool: item.FloatingNetworkID, Created: item.CreatedAt,
+	}, nil
+}
+
+func tidy(id string) string { return strings.ToLower(strings.TrimSpace(id)) }

@@ -1,0 +1,166 @@
+// Package breaker keeps calls away from a provider that is down.
+//
+// It wraps gobreaker, which by itself stays open for a fixed time, counts
+// cancellations as failures, and is jammed for good by a probe that hangs.
+package breaker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/sony/gobreaker/v2"
+
+	"github.com/keelson/keelson/internal/errclass"
+	"github.com/keelson/keelson/internal/termcheck"
+)
+
+const (
+	threshold = 5 // outages in a row that open it
+	minOpen   = 2 * time.Second
+	maxOpen   = 15 * time.Second
+)
+
+// ErrUnavailable is the one value that lbwait and fipalloc export by this name.
+var ErrUnavailable = errors.New("the provider is unavailable")
+
+// errNoVerdict is the result of a call that says nothing of the provider's health.
+var errNoVerdict = errors.New("no verdict")
+
+// Config configures a [Breaker].
+type Config struct {
+	Timeout time.Duration    // of each call
+	Refusal func(error) bool // recognises answers from a healthy provider; may be nil
+	Logger  *slog.Logger
+	Changed func(outage error) // with nil when it closes
+}
+
+// A Breaker is safe for concurrent use.
+type Breaker struct {
+	cfg Config
+
+	mu      sync.Mutex // also held for every use of circuit, and so in its callback
+	circuit *gobreaker.TwoStepCircuitBreaker[struct{}]
+	outage  error // the latest; nil while closed
+	openFor time.Duration
+	until   time.Time
+}
+
+// New returns a closed breaker.
+func New(cfg Config) *Breaker {
+	b := &Breaker{cfg: cfg}
+	b.circuit = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
+		Timeout:     minOpen - 1, // It stays open for strictly longer; until adds the rest.
+		ReadyToTrip: func(c gobreaker.Counts) bool { return c.ConsecutiveFailures >= threshold },
+		IsExcluded:  func(err error) bool { return errors.Is(err, errNoVerdict) },
+		OnStateChange: func(_ string, _, to gobreaker.State) {
+			switch to {
+			case gobreaker.StateOpen:
+				b.openFor = min(max(2*b.openFor, minOpen), maxOpen)
+				b.until = time.Now().Add(b.openFor)
+			case gobreaker.StateClosed:
+				b.openFor = 0
+			case gobreaker.StateHalfOpen:
+			}
+		},
+	})
+	return b
+}
+
+// Outage returns the error that keeps the breaker open, or nil.
+func (b *Breaker) Outage() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.outage
+}
+
+// Do makes a call with a deadline, unless ctx or its term has ended. If the
+// breaker is open it returns ErrUnavailable, with a RetryAfter.
+func (b *Breaker) Do(ctx context.Context, call func(context.Context) error) error {
+	if err := termcheck.Err(ctx); err != nil {
+		return err
+	}
+	done, probe, err := b.admit()
+	if err != nil {
+		return err
+	}
+	var once sync.Once
+	report := func(verdict error) {
+		var changed bool
+		once.Do(func() { changed = b.record(done, verdict) })
+		if changed {
+			b.announce(verdict)
+		}
+	}
+	defer report(errNoVerdict) // In case of a panic.
+	if probe {
+		defer time.AfterFunc(maxOpen, func() { report(errNoVerdict) }).Stop()
+	}
+
+	callCtx, cancel := context.WithTimeout(ctx, b.cfg.Timeout)
+	defer cancel()
+	err = call(callCtx)
+	report(b.verdict(ctx, err))
+	return err
+}
+
+// Call is Do for a call with a result.
+func Call[T any](ctx context.Context, b *Breaker, call func(context.Context) (T, error)) (result T, err error) {
+	err = b.Do(ctx, func(ctx context.Context) (err error) {
+		result, err = call(ctx)
+		return err
+	})
+	return result, err
+}
+
+// verdict returns nil for a sign of life, errNoVerdict, or an outage.
+func (b *Breaker) verdict(ctx context.Context, err error) error {
+	_, foreseen := errclass.RetryAfter(err)
+	switch {
+	case err == nil, b.cfg.Refusal != nil && b.cfg.Refusal(err):
+		return nil
+	case termcheck.Err(ctx) != nil, foreseen, errclass.IsTerminal(err):
+		return errNoVerdict
+	}
+	return err
+}
+
+func (b *Breaker) admit() (done func(error), probe bool, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	wait := time.Until(b.until)
+	if wait <= 0 {
+		if done, err := b.circuit.Allow(); err == nil {
+			return done, b.outage != nil, nil
+		}
+		wait = time.Second // A probe is under way.
+	}
+	// Not wrapped: the outage was another call's, and may match that call's errors.
+	return nil, false, errclass.Retry(fmt.Errorf("%w: %s", ErrUnavailable, b.outage.Error()), wait)
+}
+
+// record reports whether the verdict opened or closed the breaker.
+func (b *Breaker) record(done func(error), verdict error) (changed bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	wasOpen := b.outage != nil
+	done(verdict)
+	if b.openFor == 0 {
+		b.outage = nil
+	} else if verdict != nil && !errors.Is(verdict, errNoVerdict) {
+		b.outage = verdict
+	}
+	return wasOpen != (b.outage != nil)
+}
+
+func (b *Breaker) announce(outage error) {
+	if outage == nil {
+		b.cfg.Logger.Info("the provider is back")
+	} else {
+		b.cfg.Logger.Warn("the provider is down, so calls to it are held back", "err", outage)
+	}
+	b.cfg.Changed(outage)
+}

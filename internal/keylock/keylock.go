@@ -1,0 +1,48 @@
+// Package keylock makes operations on one key take turns.
+package keylock
+
+import (
+	"context"
+	"sync"
+)
+
+// A Set holds state only for the keys in use. Its zero value is ready.
+type Set struct {
+	mu    sync.Mutex
+	locks map[string]*lock
+}
+
+type lock struct {
+	turn  chan struct{}
+	users int
+}
+
+// Lock waits for the key's turn, or until ctx ends.
+func (s *Set) Lock(ctx context.Context, key string) (unlock func(), err error) {
+	s.mu.Lock()
+	l := s.locks[key]
+	if l == nil {
+		if s.locks == nil {
+			s.locks = map[string]*lock{}
+		}
+		l = &lock{turn: make(chan struct{}, 1)}
+		s.locks[key] = l
+	}
+	l.users++
+	s.mu.Unlock()
+
+	leave := func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if l.users--; l.users == 0 {
+			delete(s.locks, key)
+		}
+	}
+	select {
+	case l.turn <- struct{}{}:
+		return func() { <-l.turn; leave() }, nil
+	case <-ctx.Done():
+		leave()
+		return nil, ctx.Err()
+	}
+}

@@ -1,0 +1,182 @@
+package openstack
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/gophercloud/gophercloud/v2"
+
+	"github.com/keelson/keelson/fipalloc"
+	"github.com/keelson/keelson/fipalloc/fipalloctest"
+	"github.com/keelson/keelson/internal/testenv"
+)
+
+func (f *fixture) ensure(key, network, port string) (fipalloc.IP, error) {
+	return f.ips.Ensure(f.t.Context(), key, fipalloc.Spec{Pool: servers.env[network], Target: port})
+}
+
+func (f *fixture) mustEnsure(key, port string) fipalloc.IP {
+	f.t.Helper()
+	ip, err := f.ensure(key, "EXTERNAL_NETWORK_ID", port)
+	must(f.t, err)
+	return ip
+}
+
+func TestNeutronConforms(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	fipalloctest.Suite{
+		Provider: f.neutron, Pool: servers.env["EXTERNAL_NETWORK_ID"],
+		Targets: [2]string{f.port(), f.port()}, MissingTarget: missingID, Sequences: 3,
+	}.Run(t)
+}
+
+func TestRefusalsAreTyped(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	_, err := f.ensure("key", "EXTERNAL_NETWORK_ID", missingID)
+	f.want(err, fipalloc.ErrTargetNotFound)
+	_, err = f.ensure("key", "TINY_EXTERNAL_NETWORK_ID", f.port())
+	f.want(err, fipalloc.ErrNoRoute)
+	_, err = f.ensure("key", "NETWORK_ID", "")
+	f.want(err, fipalloc.ErrRefused)
+
+	f = inProject(t, strings.Repeat("2", 32))
+	create := func() error {
+		_, err := f.neutron.Create(t.Context(), fipalloc.CreateRequest{Owner: "o", Key: "k", Pool: servers.env["TINY_EXTERNAL_NETWORK_ID"]})
+		return err
+	}
+	for range 6 {
+		err = create()
+	}
+	f.want(err, fipalloc.ErrPoolExhausted)
+	reply, err := f.direct.Put(t.Context(), f.direct.ServiceURL("quotas", f.project), map[string]map[string]int{"quota": {"floatingip": 5}}, nil,
+		&gophercloud.RequestOpts{OkCodes: []int{200}, MoreHeaders: map[string]string{"X-Auth-Token": "admin"}})
+	must(t, err)
+	defer reply.Body.Close()
+	f.want(create(), fipalloc.ErrQuota)
+
+	f.interceptWith(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		// Policy lets only an admin choose the address.
+		body, _ := io.ReadAll(r.Body)
+		body = bytes.Replace(body, []byte(`"description"`), []byte(`"floating_ip_address":"192.0.2.2","description"`), 1)
+		r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+		next.ServeHTTP(w, r)
+	})
+	f.want(create(), fipalloc.ErrForbidden)
+}
+
+func TestAdminSeesOnlyItsOwnProjectsAddresses(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	theirs := inProject(t, strings.Repeat("3", 32)).createIP(mark(f.name, "key"), "")
+	f.interceptWith(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		r.Header.Set("X-Auth-Token", "admin")
+		r.URL.RawQuery = "" // A cloud may ignore filters.
+		next.ServeHTTP(w, r)
+	})
+	must(t, f.ips.Release(t.Context(), "key"))
+	f.want(f.ips.Attach(t.Context(), theirs.ID, missingID), fipalloc.ErrNotFound)
+	f.wantWrites(0)
+}
+
+func TestCreateIsNotResentWhateverTheClientsRetryFunc(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.api.RetryFunc = func(_ context.Context, _, _ string, _ *gophercloud.RequestOpts, err error, tries uint) error {
+		if tries < 3 {
+			return nil
+		}
+		return err
+	}
+	f.onWrite(http.MethodPost, "floatingips", applyThenFail)
+	ip := f.mustEnsure("key", "")
+	if f.wantWrites(1); len(f.described(mark(f.name, "key"))) != 1 || ip.Key != "key" {
+		t.Errorf("got %+v", ip)
+	}
+}
+
+func TestLateCreatesAreCleanedUpAcrossPages(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	var late []func()
+	var mu sync.Mutex
+	f.onWrite(http.MethodPost, "floatingips", func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		mu.Lock()
+		defer mu.Unlock()
+		late = append(late, func() { next.ServeHTTP(httptest.NewRecorder(), r) })
+		w.WriteHeader(http.StatusGatewayTimeout)
+	})
+	for range 2 {
+		if _, err := f.ensure("key", "EXTERNAL_NETWORK_ID", ""); err == nil {
+			t.Fatal("Ensure succeeded")
+		}
+	}
+	f.interceptWith(onePerPage)
+	first, lookalike := f.mustEnsure("key", ""), f.mustEnsure("KEY", "")
+	mu.Lock()
+	defer mu.Unlock()
+	for _, land := range late {
+		land()
+	}
+
+	if second := f.mustEnsure("key", ""); second != first || len(f.described(mark(f.name, "key"))) != 2 {
+		t.Errorf("%+v became %+v", first, second)
+	}
+	must(t, f.ips.Release(t.Context(), "key"))
+	keys, err := f.ips.Keys(t.Context())
+	if left := f.described(mark(f.name, "key")); len(left) != 1 || left[0].ID != lookalike.ID || !slices.Equal(keys, []string{"KEY"}) {
+		t.Errorf("left %+v, with the keys %q, %v", left, keys, err)
+	}
+}
+
+func TestRacingAllocatorsAgreeOnOneAddress(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	port := f.port()
+	var racing sync.WaitGroup
+	ips := make([]fipalloc.IP, 3)
+	for i := range ips {
+		racing.Go(func() {
+			a, err := fipalloc.New(f.neutron, fipalloc.Config{Owner: f.name, CallTimeout: testenv.Patience, Logger: testenv.Quiet})
+			if err == nil {
+				ips[i], err = a.Ensure(t.Context(), "key", fipalloc.Spec{Pool: servers.env["EXTERNAL_NETWORK_ID"], Target: port})
+			}
+			if err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	if racing.Wait(); len(slices.Compact(ips)) != 1 || len(f.described(mark(f.name, "key"))) != 1 {
+		t.Errorf("got %+v", ips)
+	}
+}
+
+func TestReleaseLeavesAnAddressThatItDidNotCreate(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	port := f.port()
+	theirs := f.createIP(f.name, port)
+	ip := f.mustEnsure("key", port)
+	must(t, f.ips.Release(t.Context(), "key"))
+	if f.wantWrites(0); ip.ID != theirs.ID || f.described(f.name)[0].PortID != port {
+		t.Errorf("got %+v", ip)
+	}
+}
+
+func TestForbiddenDeleteIsNotClaimedAsARelease(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.mustEnsure("key", f.port())
+	f.onWrite(http.MethodDelete, "floatingips", func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+		http.Error(w, `{"NeutronError": {"type": "PolicyNotAuthorized", "message": "disallowed"}}`, http.StatusForbidden)
+	})
+	f.want(f.ips.Release(t.Context(), "key"), fipalloc.ErrForbidden)
+}
