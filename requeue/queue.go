@@ -48,7 +48,7 @@ func (q *Queue[K]) Run(ctx context.Context) error {
 	r := newRun(ctx, &q.cfg)
 	q.current.Store(r)
 	defer q.current.Store(nil)
-	q.stuck = r.serve()
+	q.stuck = r.serve(Start{Status: q.Status})
 	return q.stuck
 }
 

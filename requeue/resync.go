@@ -10,8 +10,12 @@ import (
 	"github.com/keelson/keelson/internal/task"
 )
 
-func (r *run[K]) resyncLoop(w *worker[K]) {
+func (r *run[K]) resyncLoop(w *worker[K], start Start) {
 	defer close(w.done)
+	if hook := r.cfg.Hooks.Started; hook != nil {
+		w.goroutine.Store(task.Goroutine())
+		hook(start)
+	}
 	for failures := 0; r.live(); {
 		// A goroutine of its own, in case the user's code calls runtime.Goexit.
 		err, done := task.ErrGoexit, make(chan struct{})

@@ -55,8 +55,8 @@ func newRun[K comparable](ctx context.Context, cfg *Config[K]) *run[K] {
 }
 
 // serve lasts as long as the run. Its error is nil or matches ErrStuck.
-func (r *run[K]) serve() error {
-	go r.resyncLoop(r.workers[0])
+func (r *run[K]) serve(start Start) error {
+	go r.resyncLoop(r.workers[0], start)
 	for _, w := range r.workers[1:] {
 		go r.workLoop(w)
 	}

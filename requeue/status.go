@@ -5,12 +5,20 @@ import "time"
 // Hooks are optional callbacks. They may be called concurrently and may use the
 // queue. They should be quick, because they hold up a worker.
 type Hooks[K comparable] struct {
+	// Started is called once per Run, when the queue has begun to accept keys.
+	Started func(Start)
 	// Reconciled is called after every reconcile.
 	Reconciled func(Reconciliation[K])
 	// Resynced is called after every call of Resync.
 	Resynced func(Resync)
 	// Stopped is called once per Run, just before it returns.
 	Stopped func(Stop)
+}
+
+// Start describes the beginning of a Run.
+type Start struct {
+	// Status is [Queue.Status], for a hook that was made before its queue was.
+	Status func() Status
 }
 
 // Reconciliation describes one call of Reconcile.

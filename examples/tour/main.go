@@ -39,6 +39,7 @@ type scene struct {
 var scenes = []scene{
 	{"A leader is cut off, comes back, and is handed the Lease", playPartition},
 	{"A dependency comes up late, and later goes away", playLateDependency},
+	{"A load balancer is busy, and the reply to a create is lost", playLoadBalancer},
 }
 
 // sceneLimit turns a scene that hangs into an error.

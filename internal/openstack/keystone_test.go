@@ -72,6 +72,6 @@ func TestKeystoneLoginAndTokenExpiry(t *testing.T) {
 	if f.wantOurs(1, 1); logins.Load() != 1+5 {
 		t.Errorf("%d logins for 5 writes", logins.Load())
 	}
-	run("delete", 0, "Deleted", "OS_CLOUD=test", "OS_CLIENT_CONFIG_FILE="+cloudsYAML)
+	run("delete", 0, "Deleted", "OS_CLOUD=test", "HOME="+t.TempDir(), "OS_CLIENT_CONFIG_FILE="+cloudsYAML)
 	f.wantOurs(0, 0)
 }

@@ -216,7 +216,7 @@ func mark(owner, key string) string { return fmt.Sprintf("keelson.v1:%s:%s", own
 
 // onePerPage makes the real servers page every list.
 func onePerPage(w http.ResponseWriter, r *http.Request, next http.Handler) {
-	if query := r.URL.Query(); r.Method == http.MethodGet && strings.HasSuffix(r.URL.Path, "s") {
+	if query := r.URL.Query(); r.Method == http.MethodGet && strings.HasSuffix(r.URL.Path, "s") && !strings.HasSuffix(r.URL.Path, "/status") {
 		query.Set("limit", "1")
 		r.URL.RawQuery = query.Encode()
 	}

@@ -1,0 +1,166 @@
+// Package operator is what the in-cluster applications share: the way to the
+// cluster, the election, metrics and probes.
+package operator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+
+	"github.com/keelson/keelson/barrier"
+	"github.com/keelson/keelson/examples/internal/cli"
+	"github.com/keelson/keelson/leader"
+	"github.com/keelson/keelson/metrics"
+)
+
+// A Func blocks until its context ends.
+type Func = func(context.Context) error
+
+// Flags are the shared flags, before they have been parsed.
+type Flags struct {
+	cmd                                          *cli.Command
+	kubeconfig, namespace, lease, metricsAddress string
+	elect                                        bool
+}
+
+// DefineFlags adds --kubeconfig, --leader-elect and --metrics-address, and those
+// that go with them. The Lease is named after the program by default.
+func DefineFlags(cmd *cli.Command) *Flags {
+	f := &Flags{cmd: cmd}
+	cmd.Flags.StringVar(&f.kubeconfig, "kubeconfig", "", "a kubeconfig file; by default KUBECONFIG, ~/.kube/config or the pod's account")
+	cmd.Flags.BoolVar(&f.elect, "leader-elect", false, "work only while holding a Lease, so that replicas can stand by")
+	cmd.Flags.StringVar(&f.namespace, "leader-elect-namespace", "", "the Lease's namespace; by default the pod's, or the kubeconfig's")
+	cmd.Flags.StringVar(&f.lease, "leader-elect-name", cmd.Flags.Name(), "the Lease's name")
+	cmd.Flags.StringVar(&f.metricsAddress, "metrics-address", "", "where to serve /metrics, /healthz and /readyz, such as :8080; by default nowhere")
+	return f
+}
+
+// An Operator is one replica's frame.
+type Operator struct {
+	// Config reaches the cluster on any replica. It has no rate limit of its own.
+	Config *rest.Config
+	// Metrics makes hooks for the application's primitives. It is nil, and its
+	// hooks do nothing, without --metrics-address.
+	Metrics *metrics.Metrics
+	// Registry takes the application's own collectors.
+	Registry *prometheus.Registry
+
+	flags   *Flags
+	elector *leader.Elector // nil without --leader-elect
+	denied  sync.Map
+}
+
+// New reads the kubeconfig. It makes no request.
+func (f *Flags) New() (*Operator, error) {
+	klog.SetSlogLogger(f.cmd.Log)
+	if err := CheckAddress("--metrics-address", f.metricsAddress); err != nil {
+		return nil, err
+	}
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = f.kubeconfig
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{})
+	config, err := loader.ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, cli.Usagef("no cluster: give --kubeconfig or set KUBECONFIG, or run in a pod")
+	} else if err != nil {
+		return nil, cli.Usagef("--kubeconfig: %w", err)
+	}
+	config.QPS, config.UserAgent = -1, f.cmd.Flags.Name()+"/"+cli.Version() // The server's own fairness limits it.
+
+	o := &Operator{Config: config, Registry: prometheus.NewRegistry(), flags: f}
+	if f.metricsAddress != "" {
+		o.Registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+		if o.Metrics, err = metrics.New(o.Registry); err != nil {
+			return nil, err
+		}
+	}
+	if f.elect {
+		own, _, _ := loader.Namespace() // Without one, the elector says what is missing.
+		if o.elector, err = leader.New(leader.Config{
+			RESTConfig: config, Namespace: cmp.Or(f.namespace, own), Name: f.lease, Logger: f.cmd.Log, Hooks: o.Metrics.Leader(f.lease),
+		}); err != nil {
+			return nil, cli.Usagef("--leader-elect-name or --leader-elect-namespace: %w", err)
+		}
+	}
+	return o, nil
+}
+
+// Fence wraps a transport so that only the leader writes through it.
+func (o *Operator) Fence(next http.RoundTripper) http.RoundTripper {
+	if o.elector == nil {
+		return next
+	}
+	return o.elector.Fence(next)
+}
+
+// FencedConfig is Config for clients that do the leader's work.
+func (o *Operator) FencedConfig() *rest.Config {
+	config := rest.CopyConfig(o.Config)
+	config.Wrap(o.Fence)
+	return config
+}
+
+// Lead returns work, to be run only while leading if --leader-elect is set.
+func (o *Operator) Lead(work Func) Func {
+	if o.elector == nil {
+		return work
+	}
+	return o.elector.Guard(work)
+}
+
+// Denied reports whether err is a 403. The first for each rule is logged, with
+// the rule that would grant it and what is lost without it.
+func (o *Operator) Denied(err error, rule Rule, consequence string) bool {
+	if !apierrors.IsForbidden(err) {
+		return false
+	}
+	if _, logged := o.denied.LoadOrStore(rule, true); !logged {
+		o.flags.cmd.Log.Warn("a permission is missing, so "+consequence, "rule", rule.String(), "err", err)
+	}
+	return true
+}
+
+// A Rule is an RBAC rule. Its verbs are separated by commas.
+type Rule struct{ Group, Resource, Verbs string }
+
+func (r Rule) String() string {
+	return fmt.Sprintf("{apiGroups: ['%s'], resources: [%s], verbs: [%s]}", r.Group, r.Resource, r.Verbs)
+}
+
+// Run runs the barrier, the functions, and the metrics and probes, until ctx ends
+// or any of them returns. It keeps every error, so that none hides stuck work.
+// A replica is ready while its barrier is open, whether or not it leads.
+func (o *Operator) Run(ctx context.Context, deps *barrier.Barrier, funcs ...Func) error {
+	funcs = append(funcs, deps.Run)
+	if address := o.flags.metricsAddress; address != "" {
+		mux := http.NewServeMux()
+		mux.Handle("GET /metrics", promhttp.HandlerFor(o.Registry, promhttp.HandlerOpts{}))
+		mux.Handle("GET /healthz", Probe(deps.Live))
+		mux.Handle("GET /readyz", Probe(deps.Ready))
+		funcs = append(funcs, Serve("--metrics-address", address, mux))
+	}
+
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	errs := make([]error, len(funcs))
+	var running sync.WaitGroup
+	for i, f := range funcs {
+		running.Go(func() {
+			defer cancel()
+			errs[i] = f(ctx)
+		})
+	}
+	running.Wait()
+	return errors.Join(errs...)
+}

@@ -1,0 +1,99 @@
+package ctrlruntime
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/keelson/keelson/internal/task"
+	"github.com/keelson/keelson/internal/termcheck"
+)
+
+// This file reaches for two exported fields of a type that controller-runtime keeps
+// internal. If a later version lacks them, controllers still run only in their
+// terms, and this package's tests fail.
+
+func controllerField[T any](r manager.Runnable, name string) *T {
+	v := reflect.Indirect(reflect.ValueOf(r))
+	if !v.CanAddr() || v.Type().PkgPath() != "sigs.k8s.io/controller-runtime/pkg/internal/controller" || v.Kind() != reflect.Struct {
+		return nil
+	}
+	field := v.FieldByName(name)
+	if !field.CanSet() {
+		return nil
+	}
+	typed, _ := reflect.TypeAssert[*T](field.Addr())
+	return typed
+}
+
+func describe(r manager.Runnable) string {
+	if name := controllerField[string](r, "Name"); name != nil {
+		return fmt.Sprintf("the controller %q", *name)
+	}
+	return fmt.Sprintf("the Runnable %T", r)
+}
+
+// guardReconciles makes a controller read the term's clock before each reconcile.
+// Its queue shuts down only some time after its context ends, and a process that
+// wakes from a pause has yet to end that context. It also lets a report of stuck
+// work name the request.
+func guardReconciles(r manager.Runnable) {
+	do := controllerField[reconcile.Reconciler](r, "Do")
+	if do == nil {
+		return
+	}
+	next, name := *do, describe(r)
+	*do = reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+		if termcheck.Err(ctx) != nil {
+			return reconcile.Result{}, nil // The next term reconciles it.
+		}
+		goroutine := task.Goroutine()
+		ctx, scope := task.Enter(ctx, func(waited time.Duration) error {
+			return task.Stuck(goroutine, "%s is still reconciling %q %v after it was cancelled", name, req.String(), waited)
+		})
+		defer scope.Leave(nil)
+		return next.Reconcile(ctx, req)
+	})
+}
+
+// resetQueueGauges forgets a controller's queue, which counts its depth up and
+// down and leaves the rest standing when it shuts down.
+func resetQueueGauges(r manager.Runnable) {
+	name := controllerField[string](r, "Name")
+	if name == nil {
+		return
+	}
+	for _, gauge := range queueGauges() {
+		gauge.DeletePartialMatch(prometheus.Labels{"controller": *name})
+	}
+}
+
+// queueGauges asks the registry for controller-runtime's own collectors, which it
+// hands over to anyone who offers one with the same description.
+var queueGauges = sync.OnceValue(func() (gauges []*prometheus.GaugeVec) {
+	for _, g := range []struct {
+		name, help string
+		labels     []string
+	}{
+		{"depth", "Current depth of workqueue by workqueue and priority", []string{"priority"}},
+		{"longest_running_processor_seconds", "How many seconds has the longest running processor for workqueue been running.", nil},
+		{"unfinished_work_seconds", "How many seconds of work has been done that is in progress and hasn't been observed by work_duration. " +
+			"Large values indicate stuck threads. One can deduce the number of stuck threads by observing the rate at which this increases.", nil},
+	} {
+		twin := prometheus.NewGaugeVec(prometheus.GaugeOpts{Subsystem: "workqueue", Name: g.name, Help: g.help}, append(g.labels, "name", "controller"))
+		if taken, ok := errors.AsType[prometheus.AlreadyRegisteredError](ctrlmetrics.Registry.Register(twin)); ok {
+			if gauge, ok := taken.ExistingCollector.(*prometheus.GaugeVec); ok {
+				gauges = append(gauges, gauge)
+			}
+		}
+	}
+	return gauges
+})

@@ -1,0 +1,180 @@
+// Package ctrlruntime runs unmodified controller-runtime controllers, and other
+// leader-only Runnables, under a Keelson elector and an optional barrier.
+//
+// A stock manager exits when it loses its Lease, because its controllers can start
+// only once. This one calls Config.Setup for each term, and so gets new
+// controllers over the same warm cache. On a loss their reconciles are cancelled
+// and awaited and their queues go, while the process, its webhooks and its probes
+// stay up. On a gain the cache catches up with the API server, and then every
+// object is reconciled again.
+package ctrlruntime
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/go-logr/logr"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
+	"sigs.k8s.io/controller-runtime/pkg/webhook"
+
+	"github.com/keelson/keelson/barrier"
+	"github.com/keelson/keelson/internal/task"
+	"github.com/keelson/keelson/leader"
+	"github.com/keelson/keelson/metrics"
+)
+
+// Config says what runs only on the leader, and under what.
+type Config struct {
+	// Setup adds the controllers and other leader-only Runnables to the manager
+	// that it is given, as SetupWithManager does. It is required.
+	//
+	// It is called once when the manager starts, to warm the cache, and again for
+	// each term. So it must build new ones each time, take its cache from that
+	// manager, and register nothing global, such as webhooks, probes or metrics.
+	Setup func(manager.Manager) error
+
+	// Elector decides who leads. By default, if Options.LeaderElection is set, one
+	// is made for the Lease and the timings that the Options name, with metrics in
+	// controller-runtime's registry. With neither, the replica always works.
+	Elector *leader.Elector
+
+	// Barrier, if set, keeps the replica from campaigning while it is closed. The
+	// manager calls its Run.
+	Barrier *barrier.Barrier
+}
+
+// NewManager is manager.New with Keelson's election in place of the manager's own.
+//
+// The manager's Add refuses a Runnable that needs leader election, because it would
+// run on every replica: add those in Config.Setup. When the context of Start ends,
+// the manager drains the controllers and releases the Lease before it stops its
+// caches and servers. If a Runnable outlives its term by
+// Options.GracefulShutdownTimeout, Start returns [leader.ErrStuck].
+func NewManager(restConfig *rest.Config, options manager.Options, cfg Config) (manager.Manager, error) {
+	switch {
+	case restConfig == nil:
+		return nil, errors.New("ctrlruntime: a rest.Config is required")
+	case cfg.Setup == nil:
+		return nil, errors.New("ctrlruntime: Config.Setup is required")
+	case options.LeaderElectionResourceLockInterface != nil:
+		return nil, errors.New("ctrlruntime: Options.LeaderElectionResourceLockInterface is not supported; set Config.Elector")
+	}
+	m := &electedManager{
+		cfg: cfg, elected: make(chan struct{}),
+		stopTimeout: cmp.Or(valueOf(options.GracefulShutdownTimeout), task.DefaultStopTimeout),
+	}
+	elect := options.LeaderElection && cfg.Elector == nil
+	options.LeaderElection = false
+	options.Cache.NewInformer = m.informers.track(options.Cache.NewInformer)
+	var err error
+	if m.Manager, err = manager.New(restConfig, options); err != nil {
+		return nil, err
+	}
+	m.log = slog.New(logr.ToSlogHandler(m.GetLogger()))
+	if elect {
+		if m.cfg.Elector, err = m.newElector(cmp.Or(options.LeaderElectionConfig, restConfig), options); err != nil {
+			return nil, fmt.Errorf("ctrlruntime: from the LeaderElection options: %w", err)
+		}
+	}
+	return m, nil
+}
+
+type electedManager struct {
+	manager.Manager
+	cfg         Config
+	log         *slog.Logger
+	stopTimeout time.Duration
+	informers   informers
+	indexes     indexes
+	elected     chan struct{}
+}
+
+func (m *electedManager) newElector(restConfig *rest.Config, options manager.Options) (*leader.Elector, error) {
+	collectors, err := metrics.New(ctrlmetrics.Registry)
+	if err != nil {
+		return nil, err
+	}
+	return leader.New(leader.Config{
+		RESTConfig: restConfig, Namespace: options.LeaderElectionNamespace, Name: options.LeaderElectionID,
+		LeaseDuration: valueOf(options.LeaseDuration), RenewDeadline: valueOf(options.RenewDeadline), RetryPeriod: valueOf(options.RetryPeriod),
+		StopTimeout: m.stopTimeout,
+		Logger:      m.log, Hooks: collectors.Leader(options.LeaderElectionID),
+	})
+}
+
+func valueOf(d *time.Duration) time.Duration {
+	if d == nil {
+		return 0
+	}
+	return *d
+}
+
+// Elected is closed when the first term begins. It cannot say when one ends.
+func (m *electedManager) Elected() <-chan struct{} { return m.elected }
+
+func (m *electedManager) Add(r manager.Runnable) error {
+	if leaderOnly(r) {
+		return fmt.Errorf("ctrlruntime: %s would run on every replica: add it in Config.Setup, or give it a NeedLeaderElection that returns false", describe(r))
+	}
+	return m.Manager.Add(r)
+}
+
+// leaderOnly sorts a Runnable as the stock manager does.
+func leaderOnly(r manager.Runnable) bool {
+	switch r := r.(type) {
+	case interface{ GetCache() cache.Cache }, webhook.Server:
+		return false
+	case manager.LeaderElectionRunnable:
+		return r.NeedLeaderElection()
+	}
+	return true
+}
+
+func (m *electedManager) Start(ctx context.Context) error {
+	// Caches and webhooks outlast ctx, because reconciles use them as they drain.
+	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopServing()
+	g, ctx := errgroup.WithContext(ctx)
+	var leadErr error
+	g.Go(func() error { return m.Manager.Start(serving) })
+	g.Go(func() error {
+		defer stopServing()
+		select {
+		case <-ctx.Done():
+		case <-m.Manager.Elected(): // Its own election is off, so this means that it has started.
+			leadErr = m.lead(ctx)
+		}
+		return nil
+	})
+	return errors.Join(g.Wait(), leadErr)
+}
+
+func (m *electedManager) lead(ctx context.Context) error {
+	if err := m.warmUp(ctx); err != nil || ctx.Err() != nil {
+		return err
+	}
+	work := m.runTerm
+	if m.cfg.Elector != nil {
+		work = m.cfg.Elector.Guard(work)
+	}
+	if m.cfg.Barrier == nil {
+		return work(ctx)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	probing := make(chan error, 1)
+	go func() {
+		defer cancel()
+		probing <- m.cfg.Barrier.Run(ctx)
+	}()
+	err := m.cfg.Barrier.Guard(work)(ctx)
+	cancel()
+	return errors.Join(err, <-probing)
+}
