@@ -27,11 +27,13 @@ import (
 // A Func blocks until its context ends.
 type Func = func(context.Context) error
 
-// Flags are the shared flags, before they have been parsed.
+// Flags are the shared flags.
 type Flags struct {
-	cmd                                          *cli.Command
-	kubeconfig, namespace, lease, metricsAddress string
-	elect                                        bool
+	LeaderElect                               bool
+	LeaseNamespace, LeaseName, MetricsAddress string
+
+	cmd        *cli.Command
+	kubeconfig string
 }
 
 // DefineFlags adds --kubeconfig, --leader-elect and --metrics-address, and those
@@ -39,10 +41,10 @@ type Flags struct {
 func DefineFlags(cmd *cli.Command) *Flags {
 	f := &Flags{cmd: cmd}
 	cmd.Flags.StringVar(&f.kubeconfig, "kubeconfig", "", "a kubeconfig file; by default KUBECONFIG, ~/.kube/config or the pod's account")
-	cmd.Flags.BoolVar(&f.elect, "leader-elect", false, "work only while holding a Lease, so that replicas can stand by")
-	cmd.Flags.StringVar(&f.namespace, "leader-elect-namespace", "", "the Lease's namespace; by default the pod's, or the kubeconfig's")
-	cmd.Flags.StringVar(&f.lease, "leader-elect-name", cmd.Flags.Name(), "the Lease's name")
-	cmd.Flags.StringVar(&f.metricsAddress, "metrics-address", "", "where to serve /metrics, /healthz and /readyz, such as :8080; by default nowhere")
+	cmd.Flags.BoolVar(&f.LeaderElect, "leader-elect", false, "work only while holding a Lease, so that replicas can stand by")
+	cmd.Flags.StringVar(&f.LeaseNamespace, "leader-elect-namespace", "", "the Lease's namespace; by default the pod's, or the kubeconfig's")
+	cmd.Flags.StringVar(&f.LeaseName, "leader-elect-name", cmd.Flags.Name(), "the Lease's name")
+	cmd.Flags.StringVar(&f.MetricsAddress, "metrics-address", "", "where to serve /metrics, /healthz and /readyz, such as :8080; by default nowhere")
 	return f
 }
 
@@ -61,10 +63,10 @@ type Operator struct {
 	denied  sync.Map
 }
 
-// New reads the kubeconfig. It makes no request.
-func (f *Flags) New() (*Operator, error) {
+// Load reads the kubeconfig, and fills in the Lease's namespace from it.
+func (f *Flags) Load() (*rest.Config, error) {
 	klog.SetSlogLogger(f.cmd.Log)
-	if err := CheckAddress("--metrics-address", f.metricsAddress); err != nil {
+	if err := CheckAddress("--metrics-address", f.MetricsAddress); err != nil {
 		return nil, err
 	}
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
@@ -77,18 +79,27 @@ func (f *Flags) New() (*Operator, error) {
 		return nil, cli.Usagef("--kubeconfig: %w", err)
 	}
 	config.QPS, config.UserAgent = -1, f.cmd.Flags.Name()+"/"+cli.Version() // The server's own fairness limits it.
+	own, _, _ := loader.Namespace()                                         // Without one, the elector says what is missing.
+	f.LeaseNamespace = cmp.Or(f.LeaseNamespace, own)
+	return config, nil
+}
 
+// New loads the flags and returns an operator. It makes no request.
+func (f *Flags) New() (*Operator, error) {
+	config, err := f.Load()
+	if err != nil {
+		return nil, err
+	}
 	o := &Operator{Config: config, Registry: prometheus.NewRegistry(), flags: f}
-	if f.metricsAddress != "" {
+	if f.MetricsAddress != "" {
 		o.Registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 		if o.Metrics, err = metrics.New(o.Registry); err != nil {
 			return nil, err
 		}
 	}
-	if f.elect {
-		own, _, _ := loader.Namespace() // Without one, the elector says what is missing.
+	if f.LeaderElect {
 		if o.elector, err = leader.New(leader.Config{
-			RESTConfig: config, Namespace: cmp.Or(f.namespace, own), Name: f.lease, Logger: f.cmd.Log, Hooks: o.Metrics.Leader(f.lease),
+			RESTConfig: config, Namespace: f.LeaseNamespace, Name: f.LeaseName, Logger: f.cmd.Log, Hooks: o.Metrics.Leader(f.LeaseName),
 		}); err != nil {
 			return nil, cli.Usagef("--leader-elect-name or --leader-elect-namespace: %w", err)
 		}
@@ -143,7 +154,7 @@ func (r Rule) String() string {
 // A replica is ready while its barrier is open, whether or not it leads.
 func (o *Operator) Run(ctx context.Context, deps *barrier.Barrier, funcs ...Func) error {
 	funcs = append(funcs, deps.Run)
-	if address := o.flags.metricsAddress; address != "" {
+	if address := o.flags.MetricsAddress; address != "" {
 		mux := http.NewServeMux()
 		mux.Handle("GET /metrics", promhttp.HandlerFor(o.Registry, promhttp.HandlerOpts{}))
 		mux.Handle("GET /healthz", Probe(deps.Live))
