@@ -2,6 +2,7 @@ package informer_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"slices"
@@ -76,6 +77,10 @@ func TestEventsQueueTheKeysThatObjectsMapTo(t *testing.T) {
 		admin, api := server.Client().Leases("ns"), server.Client()
 		put(admin, "x", "first")
 		shared := newInformer(api.Leases("ns"))
+		// The default handler paces itself by the real clock, which is years ahead of a bubble's.
+		if err := shared.SetWatchErrorHandler(func(*cache.Reflector, error) {}); err != nil {
+			t.Fatal(err)
+		}
 		var mu sync.Mutex
 		var keys []string
 		queue, err := informer.NewQueue(requeue.Config[string]{
@@ -119,7 +124,7 @@ func TestEventsQueueTheKeysThatObjectsMapTo(t *testing.T) {
 		expect("second")
 
 		// The informer misses a deletion, and so much else that it has to list again.
-		api.Fail(fmt.Errorf("down"))
+		api.Fail(errors.New("down"))
 		synctest.Wait()
 		remove("y")
 		for i := range 300 {
