@@ -1,0 +1,68 @@
+package chain
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/sony/gobreaker/v2"
+	"golang.org/x/time/rate"
+)
+
+const (
+	tripAfter = 10 // outages in a row
+	restFor   = 10 * time.Second
+)
+
+// A valve is the rate limit and the breaker that lease queries pass through. Health
+// checks go round it: waiting behind a pass, they would time out on a healthy node.
+type valve struct {
+	limiter *rate.Limiter
+	breaker atomic.Pointer[gobreaker.CircuitBreaker[struct{}]]
+}
+
+func newValve(perSecond float64) *valve {
+	v := &valve{limiter: rate.NewLimiter(rate.Inf, 1)}
+	if perSecond > 0 {
+		v.limiter.SetLimit(rate.Limit(perSecond))
+	}
+	v.breaker.Store(newBreaker())
+	return v
+}
+
+// newBreaker counts only outages, so that the node's complaints about some leases
+// do not keep it from being asked about the others.
+func newBreaker() *gobreaker.CircuitBreaker[struct{}] {
+	return gobreaker.NewCircuitBreaker[struct{}](gobreaker.Settings{
+		Timeout:     restFor,
+		ReadyToTrip: func(c gobreaker.Counts) bool { return c.ConsecutiveFailures >= tripAfter },
+		IsExcluded:  func(err error) bool { return errors.Is(err, context.Canceled) },
+		IsSuccessful: func(err error) bool {
+			_, outage := errors.AsType[outageError](err)
+			return !outage
+		},
+	})
+}
+
+func (v *valve) do(ctx context.Context, call func() error) error {
+	_, err := v.breaker.Load().Execute(func() (struct{}, error) {
+		if err := v.limiter.Wait(ctx); err != nil {
+			return struct{}{}, err
+		}
+		return struct{}{}, call()
+	})
+	if errors.Is(err, gobreaker.ErrOpenState) || errors.Is(err, gobreaker.ErrTooManyRequests) {
+		return fmt.Errorf("not asked, because %d requests in a row have failed", tripAfter)
+	}
+	return err
+}
+
+// reopen lets queries through again once a health check has passed. Otherwise a
+// few leases whose queries always time out could hold back the removal of the rest.
+func (v *valve) reopen() {
+	if v.breaker.Load().State() != gobreaker.StateClosed {
+		v.breaker.Store(newBreaker())
+	}
+}
