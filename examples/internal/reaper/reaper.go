@@ -1,0 +1,183 @@
+// Package reaper decides which of a provider's leases have closed, and removes what
+// they left in its cluster. Whatever is not proved closed is kept.
+package reaper
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/keelson/keelson/examples/internal/akash"
+	"github.com/keelson/keelson/examples/internal/chain"
+)
+
+const (
+	// inFlight is how many leases the chain is asked about at once.
+	inFlight = 16
+	// startUp is how long a new lease may have no workload: twice the time that a
+	// tenant has to send its manifest.
+	startUp = 10 * time.Minute
+)
+
+// A Reaper makes passes over one provider's cluster.
+type Reaper struct {
+	Provider string
+	Cluster  Cluster
+	Node     *chain.Client
+	// Witness, if set, is a second node that must agree to every removal.
+	Witness *chain.Client
+
+	// Apply turns deletion on.
+	Apply bool
+	// Grace is how long after its close a lease is left to the provider's own teardown.
+	Grace time.Duration
+	// MaxDeletions is how many leases one pass may remove.
+	MaxDeletions int
+
+	Log *slog.Logger
+	// Progress, if set, is told how far a step has come. Calls do not overlap.
+	Progress func(step string, done, total int)
+}
+
+// Pass judges every lease, and removes those that have closed. After an error there
+// are no findings and nothing was deleted. Failures that concern single leases are
+// in the report.
+func (r *Reaper) Pass(ctx context.Context) (*Report, error) {
+	head, err := r.Node.Head(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// The cluster is read before the leases are, so the chain's answers are the newer.
+	r.progress("reading the cluster", 0, 0)
+	inventory, err := r.Cluster.List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	report := &Report{DryRun: !r.Apply, ChainID: head.ChainID, Height: head.Height, Findings: []*Finding{}}
+	findings, foreign := group(inventory, r.Provider)
+	report.Findings, report.Foreign = append(report.Findings, findings...), foreign
+
+	live, err := r.Node.Live(ctx, head, r.Provider)
+	if err != nil {
+		report.Problem = "live leases without a workload were not looked for: " + err.Error()
+	}
+	r.survey(ctx, head, inventory, findings)
+	report.addAbsent(live, inventory)
+	r.reap(ctx, report)
+
+	slices.SortFunc(report.Findings, func(a, b *Finding) int {
+		return cmp.Or(slices.Index(Verdicts, a.Verdict)-slices.Index(Verdicts, b.Verdict),
+			cmp.Compare(a.Lease.DSeq, b.Lease.DSeq), cmp.Compare(a.Name(), b.Name()))
+	})
+	return report, nil
+}
+
+func (r *Reaper) progress(step string, done, total int) {
+	if r.Progress != nil {
+		r.Progress(step, done, total)
+	}
+}
+
+// survey asks about each lease by its exact ID. The order is random, so that a
+// node which gives out part of the way does not always fail the same ones.
+func (r *Reaper) survey(ctx context.Context, head chain.Head, inventory Inventory, findings []*Finding) {
+	var asking errgroup.Group
+	asking.SetLimit(inFlight)
+	var mu sync.Mutex
+	done := 0
+	for _, i := range rand.Perm(len(findings)) {
+		asking.Go(func() error {
+			if f := findings[i]; f.Lease != (akash.LeaseID{}) {
+				lease, err := r.Node.Lease(ctx, head, f.Lease)
+				r.judge(f, lease, err)
+				if f.Verdict == Live {
+					f.checkWorkload(lease, inventory)
+				}
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			done++
+			r.progress("asking the chain", done, len(findings))
+			return nil
+		})
+	}
+	_ = asking.Wait() // Errors are in the findings.
+}
+
+// judge is the only place that can rule for a removal.
+func (r *Reaper) judge(f *Finding, lease chain.Lease, err error) {
+	f.State, f.ClosedOn = lease.State, lease.ClosedOn
+	closedFor := lease.Since(lease.ClosedOn)
+	switch {
+	case err != nil && !errors.Is(err, chain.ErrNotFound):
+		f.rule(Failed, "%v", err)
+	case f.Verdict == Doubt: // Its objects disagree, whatever the chain says.
+	case err != nil:
+		f.rule(Unknown, "the chain does not know it, which does not prove that it closed")
+	case lease.State.Live():
+		f.rule(Live, "it has not closed")
+	case !lease.State.Final():
+		f.rule(Doubt, "the state %q is not known to be final", lease.State)
+	case lease.ClosedOn == 0 || lease.ClosedOn < lease.CreatedAt:
+		f.rule(Doubt, "the chain says it was created at block %d and closed at %d", lease.CreatedAt, lease.ClosedOn)
+	case !slices.ContainsFunc(f.Objects, func(o Object) bool { return o.Deleting.IsZero() }):
+		last := f.Objects[len(f.Objects)-1]
+		f.rule(Terminating, "its %s has been terminating for %v; finalizers are left alone", last.Kind, max(0, time.Since(last.Deleting)).Round(time.Second))
+	case closedFor < r.Grace:
+		f.rule(Waiting, "it closed about %v ago, and the grace period is %v", max(0, closedFor), r.Grace)
+	default:
+		f.rule(WouldRemove, "it closed at block %d, about %v ago", lease.ClosedOn, closedFor)
+	}
+}
+
+// checkWorkload marks a live lease that has had time to start, and runs nothing.
+func (f *Finding) checkWorkload(lease chain.Lease, inventory Inventory) {
+	const cure = "; redeploy it, or close its bid"
+	switch {
+	case lease.Since(lease.CreatedAt) < startUp:
+	case !slices.ContainsFunc(f.Objects, func(o Object) bool { return o.Kind == Namespace && o.Deleting.IsZero() }):
+		f.rule(NoWorkload, "it is live and has no namespace"+cure)
+	case inventory.Usage != nil && inventory.Usage[f.Namespace].Pods == 0:
+		f.rule(NoWorkload, "it is live and has no pod"+cure)
+	}
+}
+
+// addAbsent adds the live leases of which the cluster holds nothing.
+func (r *Report) addAbsent(live []chain.Lease, inventory Inventory) {
+	present := map[string]bool{}
+	for _, f := range r.Findings {
+		present[f.Namespace] = true
+	}
+	for _, o := range inventory.Objects {
+		if o.Kind == Namespace { // It may have lost its labels.
+			present[o.Name] = true
+		}
+	}
+	for _, lease := range live {
+		f := &Finding{Lease: lease.ID, Namespace: lease.ID.Namespace(), State: lease.State, Objects: []Object{}}
+		if f.checkWorkload(lease, inventory); f.Verdict != "" && !present[f.Namespace] {
+			r.Findings, present[f.Namespace] = append(r.Findings, f), true
+		}
+	}
+}
+
+// Checks returns a health check of each node, for a barrier.
+func (r *Reaper) Checks() map[string]func(context.Context) error {
+	checks := map[string]func(context.Context) error{}
+	for name, node := range map[string]*chain.Client{"node": r.Node, "witness": r.Witness} {
+		if node != nil {
+			checks[name] = func(ctx context.Context) error {
+				_, err := node.Head(ctx)
+				return err
+			}
+		}
+	}
+	return checks
+}

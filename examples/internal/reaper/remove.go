@@ -1,0 +1,120 @@
+package reaper
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/keelson/keelson/examples/internal/chain"
+)
+
+// reap takes the leases that the survey found closed, one at a time and oldest
+// first, up to the limit. A dry run does all of it but the deleting.
+func (r *Reaper) reap(ctx context.Context, report *Report) {
+	due := slices.DeleteFunc(slices.Clone(report.Findings), func(f *Finding) bool { return f.Verdict != WouldRemove })
+	slices.SortFunc(due, func(a, b *Finding) int {
+		return cmp.Or(cmp.Compare(a.ClosedOn, b.ClosedOn), cmp.Compare(a.Namespace, b.Namespace))
+	})
+	spent := 0
+	var unhealthy error
+	for i, f := range due {
+		r.progress("confirming closed leases", i, len(due))
+		if spent >= r.MaxDeletions {
+			f.rule(Deferred, "%s, but this pass has reached its limit of %d", f.Reason, r.MaxDeletions)
+			continue
+		}
+		var evidence []any
+		if unhealthy != nil { // Asking again could cost a timeout for each lease.
+			f.rule(Failed, "%v", unhealthy)
+		} else {
+			evidence, unhealthy = r.confirm(ctx, f)
+		}
+		switch {
+		case f.Verdict != WouldRemove:
+		case !r.Apply:
+			spent++
+		case r.remove(ctx, f, evidence):
+			spent++
+			report.Deletions++
+		}
+	}
+}
+
+// confirm judges a lease again just before its removal, on each node's word and
+// with its health checked anew. It returns that evidence as attributes for the log,
+// or why a node is unhealthy.
+func (r *Reaper) confirm(ctx context.Context, f *Finding) (evidence []any, unhealthy error) {
+	for _, node := range []*chain.Client{r.Witness, r.Node} {
+		if node == nil {
+			continue
+		}
+		head, err := node.Head(ctx)
+		if err != nil {
+			f.rule(Failed, "%v", err)
+			return nil, err
+		}
+		first := *f
+		lease, err := node.Lease(ctx, head, f.Lease)
+		r.judge(f, lease, err)
+		if f.Verdict == Failed {
+			return nil, nil
+		}
+		if f.State != first.State || f.ClosedOn != first.ClosedOn {
+			f.rule(Doubt, "it was %s at block %d, but then node %s said %s at block %d",
+				first.State, first.ClosedOn, node.Host(), cmp.Or(f.State, "not found"), f.ClosedOn)
+		}
+		if f.Verdict != WouldRemove {
+			return nil, nil
+		}
+		if node == r.Witness {
+			evidence = append(evidence, "witness", node.Host())
+		} else {
+			evidence = append(evidence, "node", node.Host(), "chain", head.ChainID, "height", lease.Height, "state", f.State, "closedOn", f.ClosedOn)
+		}
+	}
+	return evidence, nil
+}
+
+// remove deletes a lease's objects and reads each back. It stops at the first that
+// fails, and the next pass starts from what is left. It reports whether anything may
+// have been deleted: a lease that is always refused must not use up the limit.
+func (r *Reaper) remove(ctx context.Context, f *Finding, evidence []any) (deleted bool) {
+	for _, o := range f.Objects {
+		if !o.Deleting.IsZero() {
+			continue
+		}
+		if err := context.Cause(ctx); err != nil {
+			f.rule(Failed, "stopped before %v: %v", o, err)
+			return deleted
+		}
+		// Before the request, so that a crash cannot leave a deletion unrecorded.
+		r.Log.With("kind", o.Kind, "name", o.Name, "uid", o.UID, "lease", f.Lease.String()).InfoContext(ctx, "deleting", evidence...)
+		err := r.Cluster.Delete(ctx, o)
+		switch {
+		case errors.Is(err, ErrGone):
+			continue
+		case errors.Is(err, ErrRefused):
+			f.rule(Failed, "delete %v: %v", o, err)
+			return deleted
+		case errors.Is(err, ErrChanged):
+			f.rule(Doubt, "%v was left for the next pass: %v", o, err)
+			return deleted
+		}
+
+		deleted = true // Even after an error, it may have happened.
+		switch removed, readErr := r.Cluster.Removed(ctx, o); {
+		case removed:
+			continue
+		case err != nil:
+			f.rule(Failed, "delete %v: %v", o, err)
+		case readErr != nil:
+			f.rule(Failed, "verify that %v is gone: %v", o, readErr)
+		default:
+			f.rule(Failed, "%v is still there after its deletion", o)
+		}
+		return deleted
+	}
+	f.Verdict = Removed
+	return deleted
+}

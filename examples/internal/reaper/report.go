@@ -1,0 +1,94 @@
+package reaper
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/keelson/keelson/examples/internal/akash"
+	"github.com/keelson/keelson/examples/internal/chain"
+)
+
+// A Verdict is what became of a lease in one pass.
+type Verdict string
+
+// The verdicts. Only Removed, and Failed or Doubt part of the way, follow a deletion.
+const (
+	Live        Verdict = "live"         // it runs, and is paid for
+	NoWorkload  Verdict = "no-workload"  // it is paid for, and nothing runs
+	Unknown     Verdict = "unknown"      // the chain does not know it
+	Doubt       Verdict = "doubt"        // the evidence does not add up
+	Failed      Verdict = "failed"       // the chain or the cluster did not answer
+	Waiting     Verdict = "waiting"      // it closed too recently
+	Terminating Verdict = "terminating"  // all that is left is being deleted
+	Deferred    Verdict = "deferred"     // it is over the pass's limit
+	WouldRemove Verdict = "would-remove" // in a dry run
+	Removed     Verdict = "removed"
+)
+
+// Verdicts lists them all, in the order of a report.
+var Verdicts = []Verdict{Live, Waiting, NoWorkload, Unknown, Terminating, Doubt, Failed, Deferred, WouldRemove, Removed}
+
+// A Finding is about one lease, or about an object whose lease cannot be told.
+type Finding struct {
+	Lease     akash.LeaseID `json:"lease,omitzero"`
+	Namespace string        `json:"namespace,omitempty"`
+	State     chain.State   `json:"state,omitempty"`
+	ClosedOn  int64         `json:"closedOn,omitempty"`
+	// Objects are what it held when the pass began, in the order of removal.
+	Objects []Object `json:"objects"`
+	// GPUs is the more of what its pods hold and its Manifest reserves, as far as can be read.
+	GPUs    int64   `json:"gpus,omitempty"`
+	Verdict Verdict `json:"verdict"`
+	Reason  string  `json:"reason"`
+}
+
+// Name is the lease's ID without the provider, or else names the object.
+func (f *Finding) Name() string {
+	if id := f.Lease; id != (akash.LeaseID{}) {
+		return fmt.Sprintf("%s/%d/%d/%d", id.Owner, id.DSeq, id.GSeq, id.OSeq)
+	}
+	return f.Objects[0].String()
+}
+
+func (f *Finding) rule(verdict Verdict, format string, args ...any) {
+	f.Verdict, f.Reason = verdict, fmt.Sprintf(format, args...)
+}
+
+// A Report is the result of one pass.
+type Report struct {
+	DryRun   bool       `json:"dryRun"`
+	ChainID  string     `json:"chainId"`
+	Height   int64      `json:"height"`
+	Findings []*Finding `json:"leases"`
+	// Foreign counts the objects of other providers, which are ignored.
+	Foreign int `json:"foreignObjects"`
+	// Deletions counts the leases of which something was deleted, or may have been.
+	Deletions int `json:"deletions"`
+	// Problem is why live leases without a workload could not be looked for.
+	Problem string `json:"problem,omitempty"`
+}
+
+// Count returns how many findings have the verdict.
+func (r *Report) Count(verdict Verdict) (n int) {
+	for _, f := range r.Findings {
+		if f.Verdict == verdict {
+			n++
+		}
+	}
+	return n
+}
+
+// Err says whether the chain or the cluster failed to answer anything.
+func (r *Report) Err() error {
+	var errs []error
+	for _, f := range r.Findings {
+		if f.Verdict == Failed {
+			errs = append(errs, fmt.Errorf("%d of %d leases failed, such as %s: %s", r.Count(Failed), len(r.Findings), f.Name(), f.Reason))
+			break
+		}
+	}
+	if r.Problem != "" {
+		errs = append(errs, errors.New(r.Problem))
+	}
+	return errors.Join(errs...)
+}

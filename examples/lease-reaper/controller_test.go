@@ -1,0 +1,124 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/keelson/keelson/examples/internal/akash"
+	"github.com/keelson/keelson/examples/internal/chain"
+	"github.com/keelson/keelson/examples/internal/reaper"
+	"github.com/keelson/keelson/examples/internal/reaper/reapertest"
+	"github.com/keelson/keelson/internal/daemon"
+	"github.com/keelson/keelson/internal/fakechain"
+	"github.com/keelson/keelson/internal/testenv"
+)
+
+// replica starts a controller, and returns a function that waits for one of its pages to say something.
+func (r *rig) replica(args ...string) (d *daemon.Daemon, await func(path, text string)) {
+	ports, err := daemon.FreePorts(1)
+	r.must(err)
+	address := fmt.Sprint("127.0.0.1:", ports[0])
+	d = r.start(append(args, "--apply", "--interval=1s", "--metrics-address="+address)...)
+	return d, func(path, text string) {
+		r.Helper()
+		testenv.Eventually(r, path+" says "+text, func() bool {
+			request, err := http.NewRequestWithContext(r.Context(), http.MethodGet, "http://"+address+path, nil)
+			r.must(err)
+			response, err := http.DefaultClient.Do(request)
+			if err != nil {
+				return false
+			}
+			defer response.Body.Close()
+			body, _ := io.ReadAll(response.Body)
+			return strings.Contains(string(body), text)
+		})
+	}
+}
+
+func TestControllerFollowsItsNode(t *testing.T) {
+	overTransports(t, func(r *rig) {
+		r.node.Change(func(s *fakechain.State) { s.Version, s.Syncing = "v1beta4", true })
+		first, second, third := r.lease(1, closed), r.lease(2, active), r.lease(3, active)
+		unknown := r.deploy(r.id(4))
+		d, await := r.replica()
+		await("/readyz", "still syncing")
+		await("/healthz", "ok")
+		r.intact(first)
+
+		r.node.Change(func(s *fakechain.State) { s.Syncing = false })
+		await("/metrics", "lease_reaper_removed_total 1")
+		r.gone(first)
+
+		r.node.Change(func(s *fakechain.State) { s.Version, s.Leases[fakechain.ID(second)] = "v1beta5", closed })
+		await("/metrics", "lease_reaper_removed_total 2")
+		await("/metrics", `lease_reaper_leases{verdict="unknown"} 1`)
+		if n := strings.Count(d.Output(), "verdict=unknown"); n != 1 {
+			r.Errorf("the unknown lease was logged %d times", n)
+		}
+
+		// After a reset the same ID is closed, at heights that look plausible.
+		r.node.Change(func(s *fakechain.State) { s.Height, s.Leases[fakechain.ID(third)] = 5000, closed })
+		await("/readyz", "height went back")
+		r.must(d.Signal(syscall.SIGTERM))
+		if status := d.ExitCode(); status != 0 {
+			r.Errorf("exit status %d", status)
+		}
+		r.gone(second)
+		r.intact(third, unknown)
+	})
+}
+
+func TestOnlyTheLeaderDeletes(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "node", "v1beta5")
+	elect := []string{"--leader-elect", "--leader-elect-namespace=" + r.namespace}
+	first, second := r.lease(1, closed), r.lease(2, active)
+
+	leader, awaitLeader := r.replica(elect...)
+	awaitLeader("/metrics", "lease_reaper_removed_total 1")
+	standby, awaitStandby := r.replica(elect...)
+	awaitStandby("/readyz", "ok")
+	passes := strings.Count(leader.Output(), "pass finished")
+	testenv.Eventually(t, "the leader has made more passes", func() bool { return strings.Count(leader.Output(), "pass finished") > passes+1 })
+	if strings.Contains(standby.Output(), "pass finished") {
+		t.Error("the standby made a pass")
+	}
+
+	r.must(leader.Signal(syscall.SIGTERM))
+	if status := leader.ExitCode(); status != 0 || strings.Contains(leader.Output()+standby.Output(), "forbidden") {
+		t.Errorf("exit status %d, or a permission was missing", status)
+	}
+	r.node.Put(fakechain.ID(second), closed)
+	awaitStandby("/metrics", "lease_reaper_removed_total 1")
+	r.gone(first, second)
+}
+
+func TestANewTermGetsNoNewAllowance(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		node, cluster, provider := fakechain.New("v1beta5"), &reapertest.Cluster{}, newAddress()
+		for dseq := range uint64(5) {
+			id := akash.LeaseID{Owner: tenant, DSeq: dseq + 1, GSeq: 1, OSeq: 1, Provider: provider}
+			node.Put(fakechain.ID(id), closed)
+			cluster.Put(reapertest.Objects(id)...)
+		}
+		c := newController(&reaper.Reaper{
+			Provider: provider, Cluster: cluster, Apply: true, MaxDeletions: 2, Log: testenv.Quiet,
+			Node: chain.New(chain.Config{URL: &url.URL{Scheme: "http", Host: "in-memory"}, ChainID: fakechain.ChainID, Transport: node}),
+		}, 5*time.Minute, nil)
+
+		for minute, left := range []int{3, 3, 3, 3, 3, 1} {
+			result, err := c.reconcile(t.Context(), "")
+			if got := len(cluster.All()) / len(reaper.Kinds); err != nil || got != left || result.After != time.Duration(5-minute%5)*time.Minute {
+				t.Errorf("minute %d: %d leases are left, want %d; %v, %v", minute, got, left, result, err)
+			}
+			time.Sleep(time.Minute)
+		}
+	})
+}

@@ -1,0 +1,8 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - rbac.yaml
+configMapGenerator:
+  - name: lease-reaper
+    namespace: akash-services
+    envs: [settings.env]

@@ -1,0 +1,10 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../base
+  - election.yaml
+  - deployment.yaml
+images:
+  - name: lease-reaper
+    newName: lease-reaper # where you pushed it
+    newTag: latest
