@@ -1,0 +1,111 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/keelson/keelson/examples/internal/operator"
+)
+
+// An apiServer is the real cluster. It never patches, which the stock chart does not grant.
+type apiServer struct {
+	*app
+	claims dynamic.ResourceInterface
+}
+
+func (a *apiServer) create(ctx context.Context, s *corev1.Service) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	written, err := a.kube.CoreV1().Services(s.Namespace).Create(ctx, s, metav1.CreateOptions{})
+	return versionOf(written), a.wrote(ctx, "create", s, err)
+}
+
+func (a *apiServer) update(ctx context.Context, s *corev1.Service) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	written, err := a.kube.CoreV1().Services(s.Namespace).Update(ctx, s, metav1.UpdateOptions{})
+	return versionOf(written), a.wrote(ctx, "update", s, err)
+}
+
+func (a *apiServer) version(ctx context.Context, name cache.ObjectName) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	s, err := a.kube.CoreV1().Services(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
+	if err != nil && !apierrors.IsNotFound(err) {
+		a.frame.Denied(err, operator.Rule{Resource: "services", Verbs: "get"}, "Services are not kept up to date")
+		return "", fmt.Errorf("get Service %s: %w", name, err)
+	}
+	return versionOf(s), nil
+}
+
+func (a *apiServer) remove(ctx context.Context, s *corev1.Service, cached *claim) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	if err := a.confirm(ctx, claimName(s), cached); err != nil {
+		return fmt.Errorf("keeping Service %s/%s: %w", s.Namespace, s.Name, err)
+	}
+	return a.wrote(ctx, "delete", s, a.kube.CoreV1().Services(s.Namespace).Delete(ctx, s.Name, metav1.DeleteOptions{
+		Preconditions: &metav1.Preconditions{UID: &s.UID, ResourceVersion: &s.ResourceVersion},
+	}))
+}
+
+// confirm asks the server whether the cache is right about a claim. The two
+// caches move apart, so another replica's Service can be seen before its claim.
+func (a *apiServer) confirm(ctx context.Context, name string, cached *claim) error {
+	// Unlike a get, a list tells a missing object from a missing CRD.
+	live, err := a.claims.List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
+	if err != nil {
+		return err
+	}
+	if len(live.Items) > 0 && (cached == nil || cached.ResourceVersion != live.Items[0].GetResourceVersion()) {
+		return errStale
+	}
+	// A misspelt namespace has no claims either.
+	namespace, err := a.kube.CoreV1().Namespaces().Get(ctx, a.manifestNamespace, metav1.GetOptions{})
+	if err != nil {
+		a.frame.Denied(err, operator.Rule{Resource: "namespaces", Verbs: "get"}, "no Service is deleted")
+		return fmt.Errorf("--k8s-manifest-ns: %w", err)
+	}
+	if namespace.DeletionTimestamp != nil {
+		return fmt.Errorf("--k8s-manifest-ns: the namespace %s is being deleted", namespace.Name)
+	}
+	return nil
+}
+
+// wrote logs a write, or classifies its error.
+func (a *apiServer) wrote(ctx context.Context, verb string, s *corev1.Service, err error) error {
+	switch {
+	case err == nil:
+		a.log.InfoContext(ctx, verb+"d a Service", "namespace", s.Namespace, "name", s.Name, "key", sharingKey(s), "joining", s.Annotations[annotationJoining])
+		return nil
+	case apierrors.IsAlreadyExists(err), apierrors.IsConflict(err), apierrors.IsNotFound(err) && verb != "create":
+		return errStale
+	case strings.Contains(err.Error(), "cannot "+verb+" resource"): // A quota or a closing namespace gives 403 too.
+		a.frame.Denied(err, operator.Rule{Resource: "services", Verbs: verb}, "Services are not kept up to date")
+	}
+	return fmt.Errorf("%s Service %s/%s: %w", verb, s.Namespace, s.Name, err)
+}
+
+func (a *apiServer) record(ctx context.Context, c *claim, eventType, reason, message string) {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	now := metav1.Now()
+	_, err := a.kube.CoreV1().Events(c.Namespace).Create(ctx, &corev1.Event{
+		ObjectMeta:     metav1.ObjectMeta{GenerateName: "ip-operator-"},
+		InvolvedObject: corev1.ObjectReference{APIVersion: c.APIVersion, Kind: c.Kind, Namespace: c.Namespace, Name: c.Name, UID: c.UID},
+		Source:         corev1.EventSource{Component: "ip-operator"},
+		Type:           eventType, Reason: reason, Message: fmt.Sprintf("%.1000s", message),
+		FirstTimestamp: now, LastTimestamp: now, Count: 1,
+	}, metav1.CreateOptions{})
+	if err != nil && !a.frame.Denied(err, operator.Rule{Resource: "events", Verbs: "create"}, "no Events are recorded") {
+		a.log.DebugContext(ctx, "an Event was not recorded", "err", err)
+	}
+}

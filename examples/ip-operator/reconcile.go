@@ -1,0 +1,185 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/keelson/keelson/requeue"
+)
+
+// errStale means that the cache was behind. It is no failure: the event is on its way.
+var errStale = errors.New("the cache is behind")
+
+// recheck is how soon a key runs again after errStale, should no event queue it.
+const recheck = time.Second
+
+// A cluster takes the reconciler's writes. Each returns errStale if the server
+// no longer has what the cache showed.
+type cluster interface {
+	create(context.Context, *corev1.Service) (version string, err error)
+	update(context.Context, *corev1.Service) (version string, err error)
+	// remove deletes s, if the claim named after it is still as cached (or nil).
+	remove(ctx context.Context, s *corev1.Service, cached *claim) error
+	// version reads a Service's resourceVersion, which is "" if there is none.
+	version(context.Context, cache.ObjectName) (string, error)
+	// record tries to attach an Event to a claim.
+	record(ctx context.Context, c *claim, eventType, reason, message string)
+}
+
+// A reconciler brings the Services of one sharing key in line with its claims.
+type reconciler struct {
+	view
+	cluster                   cluster
+	provider, pool, namespace string
+
+	unseen   memory[write]
+	reported memory[string] // the failures that have their Event
+}
+
+// reconcile creates before it deletes, so that an address which is moving is
+// always on record. A claim that fails holds up no other.
+func (r *reconciler) reconcile(ctx context.Context, key string) (requeue.Result, error) {
+	if err := r.catchUp(ctx, key); errors.Is(err, errStale) {
+		return requeue.Result{After: recheck}, nil
+	} else if err != nil {
+		return requeue.Result{}, err
+	}
+	claims, to := r.claimsBy(byKey, key), r.homeOf(key)
+	shared := len(claims) > 1 || len(r.servicesBy(byKey, key)) > 0
+	var (
+		unmet    []*claim
+		failures []*claimError
+		errs     []error
+		result   requeue.Result
+	)
+	note := func(c *claim, err error) {
+		if err != nil && c != nil {
+			unmet = append(unmet, c)
+		}
+		switch {
+		case err == nil:
+		case errors.Is(err, errStale):
+			result.After = recheck
+		case c == nil:
+			errs = append(errs, err)
+		default:
+			failure := &claimError{c, err}
+			failures, errs = append(failures, failure), append(errs, failure)
+		}
+	}
+
+	// Pending Services go first. One that could not be pinned may have been given
+	// an address by now, so an undecided one must not settle on another yet.
+	var holders []*claim
+	unsure := false
+	for _, c := range claims {
+		s := r.service(c.service)
+		if s != nil && address(s) != "" {
+			holders = append(holders, c)
+			continue
+		}
+		err := r.meet(ctx, c, to, len(claims) > 1)
+		note(c, err)
+		unsure = unsure || err != nil && s != nil && sharingKey(s) == key
+	}
+	for _, c := range holders {
+		if s := r.service(c.service); unsure && s != nil && !settled(s) {
+			note(c, errStale)
+		} else {
+			note(c, r.meet(ctx, c, to, shared))
+		}
+	}
+	for _, s := range r.servicesBy(byKey, key) {
+		note(nil, r.sweep(ctx, s, claims, unmet))
+	}
+	r.report(ctx, key, failures)
+	return result, errors.Join(errs...)
+}
+
+// meet makes at most one write, and none for a Service that is already right.
+func (r *reconciler) meet(ctx context.Context, c *claim, to home, shared bool) error {
+	if c.err != nil {
+		return requeue.Terminal(c.err)
+	}
+	have := r.service(c.service)
+	if err := r.contested(c, have); err != nil {
+		return requeue.Terminal(err) // Whatever ends the contest queues this key.
+	}
+	if have == nil {
+		want := &corev1.Service{}
+		c.shape(want)
+		steer(want, to, r.pool, shared)
+		version, err := r.cluster.create(ctx, want)
+		r.sent(c.key, want, version)
+		return err
+	}
+	if have.DeletionTimestamp != nil {
+		return nil // It is created again once it has gone.
+	}
+	want := have.DeepCopy()
+	if c.shape(want); sharingKey(have) != c.key {
+		// The Service has changed hands, and its address is another key's.
+		if unpin(want); to.ip != "" {
+			want.Annotations[annotationJoining] = undecided
+		}
+	}
+	if steer(want, to, r.pool, shared); equality.Semantic.DeepEqual(have, want) {
+		return nil
+	}
+	version, err := r.cluster.update(ctx, want)
+	r.sent(c.key, want, version)
+	return err
+}
+
+// contested says why c cannot have its Service. Between two claims, the one in
+// possession wins, and then the older.
+func (r *reconciler) contested(c *claim, have *corev1.Service) error {
+	if have != nil && !managed(have) && sharingKey(have) != c.key {
+		return fmt.Errorf("the Service %s exists, and is not an IP operator's", c.service)
+	}
+	rivals := r.claimsBy(byService, c.service.String())
+	if !slices.Contains(rivals, c) {
+		return nil // The claim has just changed, and its key will run again.
+	}
+	winner := rivals[max(0, slices.IndexFunc(rivals, func(rival *claim) bool { return have != nil && rival.key == sharingKey(have) }))]
+	if winner != c {
+		return fmt.Errorf("ProviderLeasedIP %s already has the Service %s", winner.Name, c.service)
+	}
+	return nil
+}
+
+// sweep deletes s if it is ours and no claim asks for it. It stays while the
+// claim on its port is unmet, so that the address is kept for that claim.
+func (r *reconciler) sweep(ctx context.Context, s *corev1.Service, claims, unmet []*claim) error {
+	name := cache.MetaObjectToName(s)
+	if r.wanted(s) || s.DeletionTimestamp != nil || !ownedBy(r.provider, s) {
+		return nil
+	}
+	named := r.claim(cache.NewObjectName(r.namespace, claimName(s)))
+	if named != nil && named.key == sharingKey(s) && !slices.Contains(claims, named) {
+		return errStale // It changed during this pass, and has not been met.
+	}
+	inherits := func(c *claim) bool {
+		return c == named || slices.ContainsFunc(s.Spec.Ports, func(p corev1.ServicePort) bool {
+			return p.Port == c.externalPort && p.Protocol == c.protocol
+		})
+	}
+	if named != nil && named.err != nil || slices.ContainsFunc(unmet, inherits) {
+		return nil
+	}
+	r.sent(sharingKey(s), s, "")
+	if err := r.cluster.remove(ctx, s, named); err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(claims, inherits); i >= 0 {
+		r.cluster.record(ctx, claims[i], corev1.EventTypeNormal, "Migrated", fmt.Sprintf("Service %s replaces %s", claims[i].service, name))
+	}
+	return nil
+}

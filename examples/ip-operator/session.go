@@ -1,0 +1,132 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/keelson/keelson/examples/internal/akash"
+	"github.com/keelson/keelson/examples/internal/operator"
+	"github.com/keelson/keelson/metrics"
+	"github.com/keelson/keelson/requeue"
+	"github.com/keelson/keelson/requeue/informer"
+)
+
+const (
+	workers    = 8
+	maxBackoff = 30 * time.Second // A namespace that appears sends no event: its watch is not granted.
+)
+
+type resource = schema.GroupVersionResource
+
+// A session is the caches and the queue of one stretch during which the API
+// server answers. Its keys are sharing keys.
+type session struct {
+	view
+	queue *requeue.Queue[string]
+}
+
+// checkCluster finds the ProviderLeasedIPs afresh, and proves that they and the
+// Services can be read.
+func (a *app) checkCluster(ctx context.Context) error {
+	served, err := akash.Discover(ctx, a.kube.Discovery().RESTClient(), akash.LeasedIPs)
+	if err != nil {
+		return err
+	}
+	const consequence = "the barrier stays closed"
+	if _, err := a.dynamic.Resource(served).Namespace(a.manifestNamespace).List(ctx, metav1.ListOptions{Limit: 1}); err != nil {
+		a.frame.Denied(err, operator.Rule{Group: akash.Group, Resource: akash.LeasedIPs, Verbs: "list, watch"}, consequence)
+		return err
+	}
+	if _, err := a.kube.CoreV1().Services("").List(ctx, metav1.ListOptions{Limit: 1}); err != nil {
+		a.frame.Denied(err, operator.Rule{Resource: "services", Verbs: "list, watch"}, consequence)
+		return err
+	}
+	if before := a.served.Swap(&served); before != nil && *before != served {
+		a.cluster.Reset(fmt.Errorf("%s are now served as %s", served.Resource, served.Version))
+	}
+	return nil
+}
+
+// checkCaches waits a little for the caches, so that a start need not take a
+// whole interval.
+func (a *app) checkCaches(ctx context.Context) error {
+	if wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, checkTimeout/2, true, func(context.Context) (bool, error) {
+		return a.session.Load() != nil, nil
+	}) == nil {
+		return nil
+	}
+	if err := a.cluster.Err(); err != nil {
+		return err
+	}
+	return errors.New("the caches are still being filled")
+}
+
+// runSession fills new caches, and works from them whenever the replica may.
+func (a *app) runSession(ctx context.Context) error {
+	claimClient := a.dynamic.Resource(*a.served.Load()).Namespace(a.manifestNamespace)
+	serviceClient := a.kube.CoreV1().Services("")
+	claims := newInformer(claimClient, &unstructured.Unstructured{}, claimIndexes)
+	services := newInformer(serviceClient, &corev1.Service{}, serviceIndexes)
+	if err := errors.Join(claims.SetTransform(toClaim), services.SetTransform(trimService)); err != nil {
+		return err
+	}
+
+	s := &session{view: view{claims: claims.GetIndexer(), services: services.GetIndexer()}}
+	r := &reconciler{
+		view: s.view, provider: a.provider, pool: a.pool, namespace: a.manifestNamespace,
+		cluster: &apiServer{app: a, claims: claimClient},
+	}
+	var err error
+	if s.queue, err = informer.NewQueue(requeue.Config[string]{
+		Reconcile: r.reconcile, ResyncPeriod: *a.resync, Workers: workers, MaxBackoff: maxBackoff,
+		Logger: a.log, Hooks: metrics.Queue[string](a.frame.Metrics, "sharing-keys"),
+	}, informer.Watch(claims, claimClient, s.keysOfClaim), informer.Watch(services, serviceClient, s.keysOfService)); err != nil {
+		return err
+	}
+
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	running.Go(func() { claims.RunWithContext(ctx) })
+	running.Go(func() { services.RunWithContext(ctx) })
+	if !cache.WaitFor(ctx, "", claims.HasSyncedChecker(), services.HasSyncedChecker()) {
+		return nil
+	}
+	a.session.Store(s)
+	running.Go(func() {
+		<-ctx.Done()
+		a.session.Store(nil)
+		a.deps.Reset(context.Cause(ctx))
+	})
+	return a.deps.Guard(a.frame.Lead(s.queue.Run))(ctx)
+}
+
+func newInformer[L runtime.Object](client informer.Client[L], example runtime.Object, indexes cache.Indexers) cache.SharedIndexInformer {
+	return cache.NewSharedIndexInformer(plainListWatch{&cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+			ctx, cancel := context.WithTimeout(ctx, time.Minute)
+			defer cancel()
+			opts.ResourceVersion = "" // The latest state, in pages.
+			return client.List(ctx, opts)
+		},
+		WatchFuncWithContext: client.Watch,
+	}}, example, 0, indexes)
+}
+
+// plainListWatch turns off streaming lists. Their backoff ignores the context,
+// and could hold up the end of a session for a minute.
+type plainListWatch struct{ *cache.ListWatch }
+
+func (plainListWatch) IsWatchListSemanticsUnSupported() bool { return true }
