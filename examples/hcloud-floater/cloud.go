@@ -1,0 +1,123 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/hetznercloud/hcloud-go/v2/hcloud"
+
+	"github.com/keelson/keelson/examples/internal/cli"
+	"github.com/keelson/keelson/examples/internal/operator"
+	"github.com/keelson/keelson/fipalloc"
+	"github.com/keelson/keelson/fipalloc/hetzner"
+)
+
+// A cloud is the Hetzner project, and what was last read of it.
+type cloud struct {
+	provider  *hetzner.Provider
+	allocator *fipalloc.Allocator
+	log       *slog.Logger
+	maxAge    time.Duration
+	exit      func(error)
+
+	ips     listing[netip.Prefix, fipalloc.IP]
+	servers listing[string, string] // ids by name
+	busy    atomic.Pointer[busyList]
+}
+
+// A busyList has the addresses that had an action running at the latest sync.
+type busyList struct {
+	ids    []string
+	listed time.Time
+}
+
+// A rejectedError is a setting that Hetzner will not take. It ends the program,
+// since only a restart reads the settings again.
+type rejectedError struct{ error }
+
+func newCloud(o *options, op *operator.Operator, log *slog.Logger, exit func(error)) (c *cloud, err error) {
+	c = &cloud{log: log, maxAge: 2 * *o.syncInterval, exit: exit}
+	if c.provider, err = hetzner.New(hetzner.Config{
+		Token: o.token, Endpoint: o.endpoint, LabelSelector: o.floating.text, RequestsPerHour: o.requestsPerHour,
+		RequestTimeout: *o.timeout, ActionTimeout: *o.timeout, WrapTransport: op.Fence,
+	}); err != nil {
+		flags := strings.NewReplacer("hetzner: ", "", "Config.Token", "the token of --hcloud-token or its file", "Config.Endpoint", "--hcloud-endpoint")
+		return nil, cli.Usagef("%s", flags.Replace(err.Error()))
+	}
+	c.ips.fetch, c.servers.fetch = c.listIPs, c.provider.Servers
+	c.busy.Store(&busyList{})
+	c.allocator, err = fipalloc.New(c.provider, fipalloc.Config{
+		CallTimeout: 20*time.Second + 2**o.timeout, Logger: log, Hooks: op.Metrics.Allocator(name),
+	})
+	return c, err
+}
+
+func (c *cloud) listIPs(ctx context.Context) (map[netip.Prefix]fipalloc.IP, error) {
+	ips, err := c.allocator.List(ctx, fipalloc.Filter{})
+	switch {
+	case errors.Is(err, fipalloc.ErrForbidden):
+		c.exit(&rejectedError{fmt.Errorf("Hetzner rejects the token; give one of this project's, with read and write access: %w", err)})
+	case hcloud.IsError(err, hcloud.ErrorCodeInvalidInput):
+		c.exit(&rejectedError{fmt.Errorf("Hetzner rejects --floating-label-selector: %w", err)})
+	}
+	byPrefix := make(map[netip.Prefix]fipalloc.IP, len(ips))
+	for _, ip := range ips {
+		byPrefix[keyOf(ip.Prefix.Addr())] = ip
+	}
+	return byPrefix, err
+}
+
+// check costs no request while other calls show that Hetzner answers. A leader
+// that cannot reach it fails the check, and so hands over to one that may.
+func (c *cloud) check(ctx context.Context) error {
+	if age, listed := c.ips.age(); listed && age < c.maxAge && c.allocator.Status().Err == nil {
+		return nil
+	}
+	return c.ips.refresh(ctx)
+}
+
+// sync reads everything again. Only the list of addresses is essential.
+func (c *cloud) sync(ctx context.Context) error {
+	// Actions come first: one that ends in between then shows in the addresses.
+	started := time.Now()
+	ids, busyErr := c.provider.Busy(ctx)
+	if busyErr == nil {
+		c.busy.Store(&busyList{ids, started})
+	}
+	if err := c.ips.refresh(ctx); err != nil {
+		return err
+	}
+	var serversErr error
+	if _, needed := c.servers.age(); needed {
+		serversErr = c.servers.refresh(ctx)
+	}
+	if err := errors.Join(busyErr, serversErr); err != nil {
+		c.log.WarnContext(ctx, "carrying on with a part of the sync missing", "err", err)
+	}
+	return nil
+}
+
+// busySince reports whether a sync after t found an action running on an address.
+func (c *cloud) busySince(id string, t time.Time) bool {
+	busy := c.busy.Load()
+	return busy.listed.After(t) && slices.Contains(busy.ids, id)
+}
+
+// settled returns an error unless an address is known to have no action running.
+func (c *cloud) settled(ctx context.Context, id string) error {
+	if err := c.allocator.Status().Err; err != nil {
+		return err
+	}
+	ids, err := c.provider.Busy(ctx)
+	if slices.Contains(ids, id) {
+		return errors.New("an earlier action on the address is still running")
+	}
+	return err
+}

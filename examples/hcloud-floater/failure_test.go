@@ -1,0 +1,206 @@
+package main
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/hetznercloud/hcloud-go/v2/hcloud/schema"
+
+	"github.com/keelson/keelson/internal/daemon"
+	"github.com/keelson/keelson/internal/fakehcloud"
+)
+
+// hcloud-ip-floater deadlocked when a placement changed while it was assigning.
+func TestAHungActionHoldsUpNoOtherAddress(t *testing.T) {
+	inEachVariant(t, func(_ *testing.T, w *world) {
+		first, second := w.AddIP(ip10, nil), w.AddIP(ip11, nil)
+		release := w.Hold(first)
+		w.service("first", ip10)
+		w.pods("first", nodeA)
+		w.service("second", ip11)
+		w.start("--hcloud-timeout=1h") // So the second cannot have waited for the first.
+		w.until("the first assign is sent", func() bool { return len(w.assigns(first)) > 0 })
+
+		w.pods("second", nodeB)
+		w.reaches(second, nodeB)
+		w.pods("second", nodeC)
+		w.reaches(second, nodeC)
+		release()
+		w.reaches(first, nodeA)
+		w.moved(first, nodeA)
+	})
+}
+
+func TestAnActionThatLandsAfterItsTimeoutIsUndone(t *testing.T) {
+	inEachVariant(t, func(_ *testing.T, w *world) {
+		first, second := w.AddIP(ip10, nil), w.AddIP(ip11, nil)
+		w.Edit(first, func(ip *schema.FloatingIP) { ip.Server = new(w.servers[nodeA]) })
+		release := w.Hold(first)
+		w.service("first", ip10)
+		w.pods("first", nodeA, nodeC)
+		r := w.start("--hcloud-timeout=3s")
+		w.says(r, "is still running after")
+		w.service("second", ip11)
+		w.pods("second", nodeB)
+		w.reaches(second, nodeB)
+
+		// The address is wanted where it still is, but the old action will take it away.
+		w.lose("first", nodeC)
+		w.says(r, "node node-a, for the Service "+w.ns+"/first")
+		release()
+		w.until("it is assigned back", func() bool {
+			return slices.ContainsFunc(w.assigns(first), func(r fakehcloud.Request) bool {
+				return r.Status == http.StatusCreated && strings.Contains(r.Body, fmt.Sprint(w.servers[nodeA]))
+			})
+		})
+		w.reaches(first, nodeA)
+	})
+}
+
+func TestQuickMovesOutlastLocks(t *testing.T) {
+	inEachVariant(t, func(t *testing.T, w *world) {
+		one, other := w.AddIP(ip12, nil), w.AddIP(ip11, nil)
+		release := w.Hold(one)
+		w.service("web", ip12, ip11)
+		w.pods("web", nodeA, nodeB, nodeC)
+		w.start("--hcloud-timeout=1s")
+		w.until("an assign meets a lock", func() bool {
+			return slices.ContainsFunc(w.Requests("assign"), func(r fakehcloud.Request) bool { return r.Status == http.StatusLocked })
+		})
+		w.lose("web", nodeA)
+		w.lose("web", nodeB)
+		release()
+		w.reaches(one, nodeC)
+		w.reaches(other, nodeC)
+	})
+}
+
+func TestAStalledAPIIsVisibleAndIsOutlasted(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "strict")
+	ports, err := daemon.FreePorts(1)
+	w.must(nil, err)
+	address := fmt.Sprint("127.0.0.1:", ports[0])
+	probes := func(want string) func() bool {
+		return func() bool { return fmt.Sprint(status(t, address, "/healthz"), status(t, address, "/readyz")) == want }
+	}
+	var ips []int64
+	var addresses []string
+	for i := range 6 { // Enough to open the breaker at once.
+		addresses = append(addresses, fmt.Sprint("203.0.113.", 12+i))
+		ips = append(ips, w.AddIP(addresses[i], nil))
+	}
+	w.service("web", addresses...)
+	w.pods("web", nodeA, nodeB)
+	r := w.start("--hcloud-timeout=1s", "--metrics-address", address)
+	w.until("all are attached", func() bool { return !slices.ContainsFunc(ips, func(ip int64) bool { return w.Holder(ip) != nodeA }) })
+	w.until("it is ready", probes("200 200"))
+
+	w.Intercept(func(*http.Request) fakehcloud.Fault { return fakehcloud.Fault{Stall: true} })
+	w.lose("web", nodeA)
+	w.says(r, "deadline exceeded")
+	w.until("it is alive and not ready", probes("200 503"))
+	w.Intercept(nil)
+	for _, ip := range ips {
+		w.reaches(ip, nodeB)
+	}
+	w.until("it is ready again", probes("200 200"))
+}
+
+func status(t *testing.T, address, path string) int {
+	req, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+address+path, nil)
+	resp, err := http.DefaultClient.Do(req)
+	if err != nil {
+		return 0
+	}
+	defer resp.Body.Close()
+	return resp.StatusCode
+}
+
+func TestFailoverWithAnEmptyBucket(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "strict")
+	ip := w.AddIP(ip12, nil)
+	w.service("web", ip12)
+	w.pods("web", nodeA, nodeB)
+	w.says(w.start(), "attached a floating IP")
+	w.Intercept(func(*http.Request) fakehcloud.Fault {
+		w.DrainBucket() // RateLimit-Reset is now an hour away.
+		w.Intercept(nil)
+		return fakehcloud.Fault{}
+	})
+	w.lose("web", nodeA)
+	w.reaches(ip, nodeB)
+	if !slices.ContainsFunc(w.Requests(""), func(r fakehcloud.Request) bool { return r.Status == http.StatusTooManyRequests }) {
+		t.Error("it never met the limit")
+	}
+}
+
+func TestWhatIsMissingOrFailsIsRetriedWithoutASync(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "strict")
+	orphan, fine := w.AddIP(ip10, nil), w.AddIP(ip11, nil)
+	w.FailNextAction(fine)
+	w.service("orphan", ip10)
+	w.pods("orphan", "node") // A prefix of the servers' names.
+	w.service("fine", ip11, ip12)
+	w.pods("fine", nodeB)
+	r := w.start()
+	w.says(r, "no server of that name")
+	w.says(r, "action_failed")
+	w.says(r, "is not a floating IP")
+	w.reaches(fine, nodeB)
+
+	server := w.AddServer("node", "hel1")
+	w.reaches(w.AddIP(ip12, nil), nodeB)
+	w.reaches(orphan, "node")
+
+	w.DeleteServer(server)
+	w.AddServer("node", "hel1")
+	w.pods("fine", "node")
+	w.lose("fine", nodeB)
+	w.reaches(fine, "node")
+}
+
+func TestAStandbyTakesOverFromALeaderFrozenMidAssign(t *testing.T) {
+	t.Parallel()
+	w := newBareWorld(t, "lenient")
+	w.grantManifests(func(resource string) bool { return resource != "nodes" })
+	moving, waiting := w.AddIP(ip12, nil), w.AddIP(ip11, nil)
+	w.Edit(moving, func(ip *schema.FloatingIP) { ip.Server = new(w.servers[nodeB]) })
+	release := w.Hold(moving)
+	w.service("moving", ip12)
+	w.pods("moving", nodeA, nodeB)
+	w.service("waiting", ip11)
+
+	args := []string{"--leader-elect", "--leader-elect-namespace", w.ns}
+	old := w.start(args...)
+	w.until("the leader assigns", func() bool { return len(w.assigns(moving)) > 0 })
+	w.must(nil, old.Signal(syscall.SIGSTOP))
+	standby := w.start(args...)
+	w.lose("moving", nodeA)
+	w.pods("waiting", nodeC)
+
+	w.reaches(waiting, nodeC)
+	w.says(standby, "an earlier action on the address is still running")
+	before := old.writes.Load()
+	w.must(nil, old.Signal(syscall.SIGCONT))
+	release()
+	w.says(standby, "address="+ip12)
+	w.moved(moving, nodeA, nodeB)
+	w.event("waiting", "Attached", nodeC)
+	if old.writes.Load() != before || strings.Contains(standby.Output(), "leases") {
+		t.Errorf("the old leader sent %d more writes, or the Role is lacking", old.writes.Load()-before)
+	}
+
+	w.must(nil, standby.Signal(syscall.SIGTERM))
+	if code := standby.ExitCode(); code != 0 {
+		t.Errorf("exit status %d", code)
+	}
+	w.pods("waiting", nodeA)
+	w.reaches(waiting, nodeA)
+}

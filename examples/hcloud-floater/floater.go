@@ -1,0 +1,192 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/keelson/keelson/fipalloc"
+	"github.com/keelson/keelson/requeue"
+)
+
+// everything is the key that stands for all others, for changes to nodes and speakers.
+var everything netip.Prefix
+
+// A floater reconciles floating IPs, each under the key of its prefix.
+type floater struct {
+	*app
+	view  *view
+	queue *requeue.Queue[netip.Prefix]
+
+	mu    sync.Mutex
+	notes map[netip.Prefix]note
+}
+
+// A note is what one reconcile of an address leaves for the next.
+type note struct {
+	followed announcement
+	server   string    // where our latest attach left it
+	attached time.Time // and when
+	unsure   bool      // that attach failed, so it may yet land
+	said     string    // the latest Event, which is not repeated
+}
+
+func (f *floater) resync(ctx context.Context) ([]netip.Prefix, error) {
+	if err := f.cloud.sync(ctx); err != nil {
+		return nil, err
+	}
+	// The list has overtaken the notes on addresses that nobody holds any more.
+	age, _ := f.cloud.ips.age()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	maps.DeleteFunc(f.notes, func(key netip.Prefix, n note) bool {
+		return time.Since(n.attached) > age && len(f.view.holders(key)) == 0
+	})
+	return nil, nil
+}
+
+func (f *floater) reconcile(ctx context.Context, key netip.Prefix) (requeue.Result, error) {
+	if key == everything {
+		for _, key := range f.view.keys() {
+			f.queue.Add(key)
+		}
+		return requeue.Result{}, nil
+	}
+	f.mu.Lock()
+	r := &round{floater: f, key: key, note: f.notes[key]}
+	f.mu.Unlock()
+
+	r.holders = f.view.holders(key)
+	after, err := r.run(ctx)
+
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.notes[key] = r.note
+	return requeue.Result{After: after}, err
+}
+
+// A round is one reconcile of one address.
+type round struct {
+	*floater
+	note
+	key     netip.Prefix
+	holders []*service
+}
+
+// run returns when to look again, if time alone can change the outcome.
+func (r *round) run(ctx context.Context) (time.Duration, error) {
+	if len(r.holders) == 0 {
+		r.followed, r.said = announcement{}, ""
+		return 0, nil
+	}
+	ip, err := r.cloud.ips.find(ctx, r.key)
+	if err != nil {
+		return 0, err
+	}
+	if !ip.found {
+		if r.say(corev1.EventTypeWarning, "NoFloatingIP", "", "The Hetzner project has no floating IP %s, or --floating-label-selector leaves it out", r) {
+			r.cmd.Log.WarnContext(ctx, "a Service's address is not a floating IP", "fip", r.String(), "service", r.holders[0].id())
+		}
+		return ip.retry, nil
+	}
+
+	p := r.view.place(r.holders, r.followed, time.Now())
+	if r.followed = p.followed; p.node == "" {
+		if r.say(corev1.EventTypeWarning, "NoCandidate", "", "No node can serve %s, so it stays where it is", r) {
+			r.cmd.Log.InfoContext(ctx, "no node can serve an address, so it stays", "fip", r.String(), "service", r.holders[0].id())
+		}
+		return 0, nil
+	}
+	if err := r.attach(ctx, ip, p); err != nil {
+		if ctx.Err() == nil {
+			r.say(corev1.EventTypeWarning, "AttachFailed", p.node, "Could not attach %s to %s, and will retry: %v", r, p.node, err)
+		}
+		return 0, fmt.Errorf("node %s, for the Service %s: %w", p.node, r.holders[0].id(), err)
+	}
+	return p.expires, nil
+}
+
+func (r *round) attach(ctx context.Context, ip finding[fipalloc.IP], p placement) error {
+	server, err := r.serverOf(ctx, p.node)
+	if err != nil {
+		return err
+	}
+	id, current := ip.value.ID, ip.value.Target
+	if r.attached.After(ip.listed) {
+		current = r.server
+	}
+	unsure := r.unsure || r.cloud.busySince(id, r.attached)
+	switch {
+	case r.dryRun:
+		if move := server + " " + p.node; current != server && r.said != move {
+			r.said = move
+			fmt.Fprintf(r.cmd.Stdout, "would attach %s to %s (server %s), %s\n", r, p.node, server, p.why)
+		}
+		return nil
+	case current == server && !unsure:
+		if r.said != "Attached "+p.node {
+			r.said = "" // Its trouble is over, so the next is news.
+		}
+		return nil
+	}
+
+	// An address that looks right can still be carried off by an action in flight,
+	// ours or an earlier leader's. So it counts only if none was running before.
+	var pending error
+	if unsure {
+		pending = r.cloud.settled(ctx, id)
+	}
+	err = cmp.Or(r.cloud.allocator.Attach(ctx, id, server), pending)
+	r.server, r.attached, r.unsure = server, time.Now(), err != nil
+	switch {
+	case errors.Is(err, fipalloc.ErrNotFound):
+		r.cloud.ips.drop(r.key)
+	case errors.Is(err, fipalloc.ErrTargetNotFound):
+		r.cloud.servers.drop(p.node) // It may have been created again, with another id.
+	case err == nil:
+		r.said = ""
+		r.say(corev1.EventTypeNormal, "Attached", p.node, "Attached %s to %s, %s", r, p.node, p.why)
+	}
+	return err
+}
+
+func (r *round) serverOf(ctx context.Context, nodeName string) (string, error) {
+	if n := r.view.node(nodeName); n != nil && n.server != "" {
+		return n.server, nil
+	}
+	server, err := r.cloud.servers.find(ctx, nodeName)
+	if err == nil && !server.found {
+		err = errors.New("the Hetzner project has no server of that name")
+	}
+	return server.value, err
+}
+
+// say puts an Event on each holder, unless the last had this reason and node. It
+// reports whether that was news.
+func (r *round) say(kind, reason, nodeName, format string, args ...any) bool {
+	said := reason + " " + nodeName
+	if r.said == said {
+		return false
+	}
+	if r.said = said; !r.dryRun {
+		for _, s := range r.holders {
+			r.events.record(s, kind, reason, fmt.Sprintf(format, args...))
+		}
+	}
+	return true
+}
+
+// String is the address as Hetzner writes it.
+func (r *round) String() string {
+	if r.key.IsSingleIP() {
+		return r.key.Addr().String()
+	}
+	return r.key.String()
+}

@@ -1,0 +1,98 @@
+package main
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+)
+
+// A listing is the latest list of one kind of thing at Hetzner. All addresses
+// share it, so that their number does not change the number of requests.
+type listing[K comparable, V any] struct {
+	fetch  func(context.Context) (map[K]V, error)
+	flight singleflight.Group
+
+	mu     sync.Mutex
+	items  map[K]V
+	listed time.Time // when that list was asked for
+	misses map[K]miss
+}
+
+// A miss spans the look-ups of something that is not listed.
+type miss struct{ first, last time.Time }
+
+// A finding is the result of a look-up.
+type finding[V any] struct {
+	value  V
+	found  bool
+	listed time.Time
+	retry  time.Duration // if not found, when looking again can bring news
+}
+
+func (l *listing[K, V]) refresh(ctx context.Context) error {
+	started := time.Now()
+	items, err := l.fetch(ctx)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err == nil && !started.Before(l.listed) {
+		l.items, l.listed = items, started
+		maps.DeleteFunc(l.misses, func(key K, m miss) bool {
+			_, found := items[key]
+			return found || started.Sub(m.last) > 10*maxBackoff
+		})
+	}
+	return err
+}
+
+// find makes no request for something that is listed. For something that is not,
+// it lists again, and less often the longer that has been so.
+func (l *listing[K, V]) find(ctx context.Context, key K) (finding[V], error) {
+	f, stale := l.look(key)
+	if !stale {
+		return f, nil
+	}
+	select {
+	case result := <-l.flight.DoChan("", func() (any, error) { return nil, l.refresh(ctx) }):
+		f, _ = l.look(key)
+		return f, result.Err
+	case <-ctx.Done():
+		return f, ctx.Err()
+	}
+}
+
+func (l *listing[K, V]) look(key K) (f finding[V], stale bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	f.listed = l.listed
+	if f.value, f.found = l.items[key]; f.found {
+		return f, false
+	}
+	now := time.Now()
+	m, known := l.misses[key]
+	if m.last = now; !known {
+		m.first = now
+	}
+	if l.misses == nil {
+		l.misses = map[K]miss{}
+	}
+	l.misses[key] = m
+	f.retry = min(max(now.Sub(m.first), time.Second), maxBackoff)
+	return f, now.Sub(l.listed) >= max(f.retry/2, time.Second)
+}
+
+// drop forgets something that has proved to be gone.
+func (l *listing[K, V]) drop(key K) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.items, key)
+}
+
+// age reports false if nothing has been listed yet.
+func (l *listing[K, V]) age() (time.Duration, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return time.Since(l.listed), !l.listed.IsZero()
+}

@@ -1,0 +1,162 @@
+package main
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"unique"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+)
+
+// The caches hold these digests instead of whole objects, which would not fit the
+// memory limit that hcloud-ip-floater is installed with.
+
+// A header is all that a cache needs of an object.
+type header = metav1.PartialObjectMetadata
+
+func headerOf(o metav1.Object) header {
+	return header{ObjectMeta: metav1.ObjectMeta{
+		Namespace: intern(o.GetNamespace()), Name: o.GetName(), UID: o.GetUID(),
+		ResourceVersion: o.GetResourceVersion(), CreationTimestamp: o.GetCreationTimestamp(),
+	}}
+}
+
+func intern(text string) string { return unique.Make(text).Value() }
+
+type service struct {
+	header
+	keys     []netip.Prefix // of the floating IPs that it may hold
+	first    string         // its first address, which is what MetalLB hashes
+	selector map[string]string
+	local    bool // its externalTrafficPolicy is Local
+	unready  bool // it publishes pods that are not ready
+}
+
+func (s *service) id() string { return s.Namespace + "/" + s.Name }
+
+func (s *service) selects(p *pod) bool {
+	for key, value := range s.selector {
+		if !slices.Contains(p.labels, [2]string{key, value}) {
+			return false
+		}
+	}
+	return len(s.selector) > 0
+}
+
+// keyOf returns the prefix of the floating IP that would contain addr.
+func keyOf(addr netip.Addr) netip.Prefix {
+	return netip.PrefixFrom(addr, min(addr.BitLen(), 64)).Masked()
+}
+
+func digestService(in *corev1.Service) *service {
+	s := &service{header: headerOf(in)}
+	if in.Spec.Type != corev1.ServiceTypeLoadBalancer {
+		return s
+	}
+	s.selector, s.unready = in.Spec.Selector, in.Spec.PublishNotReadyAddresses
+	s.local = in.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
+	for _, ingress := range in.Status.LoadBalancer.Ingress {
+		addr, err := netip.ParseAddr(ingress.IP)
+		if err != nil {
+			continue // It has only a host name.
+		}
+		addr = addr.Unmap()
+		if s.first = cmp.Or(s.first, addr.String()); !addr.IsPrivate() && !slices.Contains(s.keys, keyOf(addr)) {
+			s.keys = append(s.keys, keyOf(addr))
+		}
+	}
+	return s
+}
+
+type pod struct {
+	header
+	labels                            [][2]string // smaller than a map
+	node                              string
+	ready, finished, leaving, speaker bool
+}
+
+func digestPod(in *corev1.Pod) *pod {
+	p := &pod{
+		header: headerOf(in), labels: make([][2]string, 0, len(in.Labels)), node: intern(in.Spec.NodeName), leaving: in.DeletionTimestamp != nil,
+		finished: in.Status.Phase == corev1.PodSucceeded || in.Status.Phase == corev1.PodFailed,
+		ready: slices.ContainsFunc(in.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+		}),
+	}
+	for key, value := range in.Labels {
+		p.labels = append(p.labels, [2]string{intern(key), intern(value)})
+	}
+	// MetalLB's manifests use the first pair of labels, and its Helm chart the second.
+	p.speaker = in.Spec.HostNetwork && (in.Labels["app"] == "metallb" && in.Labels["component"] == "speaker" ||
+		in.Labels["app.kubernetes.io/name"] == "metallb" && in.Labels["app.kubernetes.io/component"] == "speaker")
+	return p
+}
+
+type node struct {
+	header
+	server   string // its id, if its providerID has one
+	allowed  bool   // it is no dedicated server, and --node-selector takes it
+	up       bool
+	excluded bool // from load balancers, which a speaker can be told to ignore
+}
+
+func digestNode(in *corev1.Node, selector labels.Selector) *node {
+	server, dedicated := parseProviderID(in.Spec.ProviderID)
+	n := &node{header: headerOf(in), server: server, allowed: !dedicated && selector.Matches(labels.Set(in.Labels))}
+	_, n.excluded = in.Labels[corev1.LabelNodeExcludeBalancers]
+	holds := func(kind corev1.NodeConditionType) bool {
+		return slices.ContainsFunc(in.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == kind && c.Status == corev1.ConditionTrue })
+	}
+	// MetalLB learns of a dead node by gossip. Readiness is the nearest that we can see.
+	n.up = holds(corev1.NodeReady) && !holds(corev1.NodeNetworkUnavailable)
+	return n
+}
+
+// parseProviderID returns the id of a cloud server, or reports a dedicated one,
+// which cannot have a floating IP.
+func parseProviderID(text string) (server string, dedicated bool) {
+	text = strings.ToLower(strings.TrimSpace(text))
+	rest, ours := strings.CutPrefix(text, "hcloud://")
+	if id, err := strconv.ParseInt(rest, 10, 64); ours && err == nil && id > 0 {
+		return strconv.FormatInt(id, 10), false
+	}
+	return "", strings.HasPrefix(text, "hcloud://bm-") || strings.HasPrefix(text, "hrobot://")
+}
+
+// A claim ties nodes to a Service. It is an EndpointSlice or a ServiceL2Status.
+type claim struct {
+	header
+	service string
+	nodes   []string // "" stands for an endpoint that is on no node
+}
+
+func digestSlice(in *discoveryv1.EndpointSlice) *claim {
+	nodes := map[string]bool{}
+	for _, e := range in.Endpoints {
+		if c := e.Conditions; c.Ready == nil || *c.Ready || c.Serving != nil && *c.Serving {
+			nodes[intern(*cmp.Or(e.NodeName, new(string)))] = true
+		}
+	}
+	return &claim{headerOf(in), in.Namespace + "/" + in.Labels[discoveryv1.LabelServiceName], slices.Collect(maps.Keys(nodes))}
+}
+
+// digestStatus ignores the labels, which are written first and can contradict the status.
+func digestStatus(in *unstructured.Unstructured) *claim {
+	field := func(name string) string {
+		text, _, _ := unstructured.NestedString(in.Object, "status", name) // Anything else is as good as empty.
+		return text
+	}
+	c := &claim{header: headerOf(in), service: field("serviceNamespace") + "/" + field("serviceName")}
+	if field("node") != "" {
+		c.nodes = []string{field("node")}
+	}
+	return c
+}
