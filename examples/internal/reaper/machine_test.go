@@ -76,9 +76,10 @@ func (w *world) reapable(id akash.LeaseID) bool {
 // drawEvent returns something that can happen at any moment. It is called with the lock held.
 func (w *world) drawEvent(t *rapid.T) func() {
 	id, other := rapid.SampledFrom(ids).Draw(t, "lease"), rapid.SampledFrom(ids).Draw(t, "other")
-	object := rapid.SampledFrom(reapertest.Objects(id)).Draw(t, "object")
+	objects := reapertest.Objects(id)
+	object := rapid.SampledFrom(objects).Draw(t, "object")
 	fault, n := rapid.SampledFrom(fakechain.Faults).Draw(t, "fault"), rapid.IntRange(0, 3).Draw(t, "n")
-	edit := func(change func(*reaper.Object)) {
+	edit := func(object reaper.Object, change func(*reaper.Object)) {
 		if o, ok := w.cluster.Get(object); ok {
 			change(&o)
 			w.cluster.Put(o)
@@ -110,20 +111,22 @@ func (w *world) drawEvent(t *rapid.T) func() {
 
 		"redeploy":  func() { w.deploy(id) },
 		"tear down": func() { w.cluster.Drop(object) },
-		"terminate": func() { edit(func(o *reaper.Object) { o.Deleting = time.Now() }) },
-		"relabel":   func() { edit(func(o *reaper.Object) { o.Labels = other.Labels() }) },
-		"unlabel":   func() { edit(func(o *reaper.Object) { o.Labels = nil }) },
+		"terminate": func() { edit(object, func(o *reaper.Object) { o.Deleting = time.Now() }) },
+		"relabel":   func() { edit(objects[3-n], func(o *reaper.Object) { o.Labels = other.Labels() }) },
+		"unlabel":   func() { edit(object, func(o *reaper.Object) { o.Labels = nil }) },
 		"migrate": func() {
-			if object.Kind == reaper.Host || object.Kind == reaper.LeasedIP {
-				edit(func(o *reaper.Object) {
-					if o.Spec, w.owner[o.String()] = other, other; n > 0 { // Or the labels are yet to follow.
+			for _, object := range objects[1:3] { // The host and the IP.
+				edit(object, func(o *reaper.Object) {
+					if o.Spec, w.owner[o.String()] = other, other; n < 3 { // Or the labels are yet to follow.
 						o.Labels = other.Labels()
 					}
 				})
 			}
 		},
 	}
-	return events[rapid.SampledFrom(slices.Sorted(maps.Keys(events))).Draw(t, "event")]
+	// These two can only do harm to a few pairs of leases, so they are drawn more often.
+	names := append(slices.Sorted(maps.Keys(events)), slices.Repeat([]string{"migrate", "relabel"}, 6)...)
+	return events[rapid.SampledFrom(names).Draw(t, "event")]
 }
 
 // TestNoLiveLeaseIsEverDeleted runs passes amid faults and changes, which also strike
@@ -200,6 +203,12 @@ func checkPasses(t *rapid.T) {
 		for _, event := range rapid.SliceOfN(rapid.Custom(w.drawEvent), 0, 5).Draw(t, "before") {
 			event()
 		}
+		for _, id := range ids { // Spoiled replies are too rare among the events.
+			if lease := w.truth[id]; rapid.IntRange(0, 2).Draw(t, "spoiled") == 2 {
+				lease.Fault = rapid.SampledFrom(fakechain.Faults).Draw(t, "fault")
+				w.node.Put(fakechain.ID(id), lease)
+			}
+		}
 		during = rapid.SliceOfN(rapid.Custom(w.drawEvent), 0, 12).Draw(t, "during")
 		outcomes = rapid.SliceOfN(rapid.SampledFrom([]string{"", "", "refused", "request lost", "reply lost"}), 0, 6).Draw(t, "outcomes")
 		r.Apply = rapid.IntRange(0, 5).Draw(t, "dry") != 5
@@ -210,7 +219,7 @@ func checkPasses(t *rapid.T) {
 			during = nil
 			w.node.Change(func(s *fakechain.State) {
 				s.Syncing, s.BlockAge = impostor == 0, []time.Duration{0, time.Hour, -time.Hour, 0}[impostor]
-				s.ChainID = cmp.Or([]string{3: "sandbox", 0: ""}[impostor], s.ChainID)
+				s.ChainID = cmp.Or([]string{3: "sandbox"}[impostor], s.ChainID)
 				for _, id := range ids {
 					s.Leases[fakechain.ID(id)] = fakechain.Lease{State: "closed", CreatedAt: 1, ClosedOn: 2}
 				}
