@@ -4,7 +4,7 @@ TOOL := go tool -modfile=tools.mod
 RAPID_SEED ?= 1
 export RAPID_SEED
 
-.PHONY: test lint bench
+.PHONY: test lint bench bench-micro bench-servers
 
 # The tests on real servers mostly wait, so more of them run at once than there are cores.
 test:
@@ -17,13 +17,25 @@ lint:
 	$(TOOL) golangci-lint run ./...
 
 # Rounds are separate runs, so that Keelson and its peers are interleaved.
-BENCH ?= .
-ROUNDS ?= 10
-bench:
+BENCH ?= Queue|TermEnd|Overtake|Equal|Diff
+ROUNDS ?= 7
+bench: bench-micro bench-servers
+
+bench-micro:
 	mkdir -p dist
 	go test -c -o dist/peers.test ./internal/peers
 	for round in $$(seq $(ROUNDS)); do \
 		dist/peers.test -test.run '^$$' -test.bench '$(BENCH)' -test.benchtime 300ms || exit; \
-	done >dist/bench.txt
-	$(TOOL) benchstat -col /impl dist/bench.txt
-	go run ./internal/peers/ratios <dist/bench.txt
+	done >dist/micro.txt
+	$(TOOL) benchstat -col /impl dist/micro.txt
+	go run ./internal/peers/ratios <dist/micro.txt
+
+# These take their own samples, and fail if they miss their targets.
+bench-servers:
+	mkdir -p dist
+	go test ./internal/peers -run Noticing -v -bench Once -benchtime 1x >dist/servers.txt
+	assets=$$(go run ./internal/controlplane/fetch) && KUBEBUILDER_ASSETS=$$assets \
+		go test -p 1 ./internal/e2e ./examples/... -run '^$$' -bench . -benchtime 1x -timeout 30m >>dist/servers.txt || \
+		{ cat dist/servers.txt; exit 1; }
+	grep 'Cluster API' dist/servers.txt
+	go run ./internal/peers/ratios <dist/servers.txt

@@ -12,6 +12,7 @@ import (
 
 func (r *run[K]) resyncLoop(w *worker[K], start Start) {
 	defer close(w.done)
+	defer w.cancel()
 	if hook := r.cfg.Hooks.Started; hook != nil {
 		w.goroutine.Store(task.Goroutine())
 		hook(start)

@@ -51,6 +51,9 @@ func newRun[K comparable](ctx context.Context, cfg *Config[K]) *run[K] {
 	}
 	ctx, r.scope = task.Enter(ctx, r.describeUnfinished)
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
+	for _, w := range r.workers {
+		w.ctx, w.cancel = context.WithCancel(r.ctx)
+	}
 	return r
 }
 

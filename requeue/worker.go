@@ -15,6 +15,8 @@ import (
 // A worker makes one call at a time into the user's code.
 type worker[K comparable] struct {
 	done      chan struct{}
+	ctx       context.Context // the run's, but its own, so that workers' timeouts share no lock
+	cancel    context.CancelFunc
 	goroutine atomic.Uint64
 	deadline  atomic.Int64 // the instant at which its call times out; 0 if none will
 	watch     watch        // belongs to the goroutine of Run
@@ -30,6 +32,7 @@ func (r *run[K]) workLoop(w *worker[K]) {
 	finished := false
 	defer func() {
 		if finished {
+			w.cancel()
 			close(w.done)
 		} else { // runtime.Goexit cannot be recovered, so another goroutine carries on.
 			go r.workLoop(w)
@@ -95,7 +98,7 @@ func (r *run[K]) call(w *worker[K], timeout time.Duration, f func(context.Contex
 
 	deadline := r.now().add(timeout)
 	w.deadline.Store(int64(deadline))
-	ctx, cancel := context.WithDeadline(r.ctx, r.start.Add(time.Duration(deadline)))
+	ctx, cancel := context.WithDeadline(w.ctx, r.start.Add(time.Duration(deadline)))
 	defer cancel()
 	err = task.Vet(f(ctx))
 	if ctx.Err() == nil || r.ctx.Err() != nil {

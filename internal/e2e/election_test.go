@@ -45,12 +45,14 @@ type election struct {
 	api       *rest.Config // what new candidates use
 	timings   timings
 	working   atomic.Int32
+	drain     time.Duration // how long new candidates' work takes to stop
+	racy      bool          // overlaps are expected, among client-go's candidates
 }
 
 func newElection(tb testing.TB) *election {
 	tb.Helper()
 	plane := controlplane.Shared(tb)
-	return &election{tb: tb, plane: plane, namespace: plane.Namespace(tb), api: plane.Admin, timings: quick}
+	return &election{tb: tb, plane: plane, namespace: plane.Namespace(tb), api: plane.Admin, timings: quick, drain: 200 * time.Millisecond}
 }
 
 type candidate struct {
@@ -65,7 +67,7 @@ type candidate struct {
 
 func (e *election) candidate() (*candidate, *rest.Config) {
 	api, r := controlplane.Relay(e.tb, e.api)
-	return &candidate{election: e, relay: r, terms: make(chan context.Context, 100), drain: 200 * time.Millisecond}, api
+	return &candidate{election: e, relay: r, terms: make(chan context.Context, 100), drain: e.drain}, api
 }
 
 func skipHold(cfg *leader.Config) { cfg.SkipCreateHold = true }
@@ -97,7 +99,7 @@ func (c *candidate) start() *candidate {
 }
 
 // clientGo starts a stock candidate with ReleaseOnCancel, the harder one to share with.
-func (e *election) clientGo() *candidate {
+func (e *election) clientGo(identity string) *candidate {
 	e.tb.Helper()
 	c, api := e.candidate()
 	var working sync.Mutex
@@ -105,7 +107,7 @@ func (e *election) clientGo() *candidate {
 		Lock: &resourcelock.LeaseLock{
 			LeaseMeta:  metav1.ObjectMeta{Namespace: e.namespace, Name: leaseName},
 			Client:     typedv1.NewForConfigOrDie(api),
-			LockConfig: resourcelock.ResourceLockConfig{Identity: "client-go"},
+			LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
 		},
 		LeaseDuration: e.timings.lease, RenewDeadline: e.timings.renew, RetryPeriod: e.timings.retry, ReleaseOnCancel: true,
 		Callbacks: leaderelection.LeaderCallbacks{
@@ -130,7 +132,7 @@ func (e *election) clientGo() *candidate {
 }
 
 func (c *candidate) work(ctx context.Context) error {
-	if c.election.working.Add(1) > 1 {
+	if c.election.working.Add(1) > 1 && !c.election.racy {
 		c.election.tb.Error("two candidates work at once")
 	}
 	defer c.election.working.Add(-1)

@@ -98,7 +98,7 @@ func BenchmarkFirstReconcile(b *testing.B) {
 	objects.check(err)
 
 	var waits []time.Duration
-	for b.Loop() {
+	for range 21 {
 		e.plane.Namespace(b)
 		started, run := time.Now(), testenv.Go(b, queue.Run)
 		waits = append(waits, testenv.Receive(b, "a reconcile", first).Sub(started))

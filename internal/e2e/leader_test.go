@@ -198,8 +198,8 @@ func TestForbiddenNamesEachMissingVerbAndRecovers(t *testing.T) {
 func TestHandoverFromAndBackToClientGo(t *testing.T) {
 	t.Parallel()
 	e := newElection(t)
-	old := e.clientGo()
-	old.drain = time.Second // It releases first, and works on.
+	e.drain = time.Second // It releases first, and works on.
+	old := e.clientGo("client-go")
 	old.leads()
 	var renewals atomic.Int64
 	a := e.keelson(countRenewals(&renewals)).start().follows("client-go")
@@ -207,7 +207,7 @@ func TestHandoverFromAndBackToClientGo(t *testing.T) {
 	term := a.leads()
 
 	// Several renewals fall in each second, which client-go sees as one.
-	rollback := e.clientGo()
+	rollback := e.clientGo("client-go")
 	testenv.Eventually(t, "two lease durations pass", func() bool { return renewals.Load() > int64(2*quick.lease/quick.retry) })
 	if err := leader.Check(term); err != nil {
 		t.Fatal(err)
@@ -219,7 +219,7 @@ func TestHandoverFromAndBackToClientGo(t *testing.T) {
 func TestTakeoverFromACutOffClientGo(t *testing.T) {
 	t.Parallel()
 	e := newElection(t)
-	old := e.clientGo()
+	old := e.clientGo("client-go")
 	old.leads()
 	a := e.keelson().start().follows("client-go")
 	old.relay.BlackHole() // It now works for RetryPeriod plus twice RenewDeadline.
@@ -231,7 +231,7 @@ func TestClientGoTakesOverFromACutOffLeader(t *testing.T) {
 	e := newElection(t)
 	a := e.keelson(skipHold).start()
 	term := a.leads()
-	other := e.clientGo()
+	other := e.clientGo("client-go")
 	a.relay.BlackHole()
 	other.leads()
 	wantEnd(t, term, leader.ErrExpired)

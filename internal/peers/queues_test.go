@@ -41,6 +41,7 @@ type job struct {
 type queue struct {
 	add      func(key)
 	addAfter func(key, time.Duration)
+	flush    func() // waits for keys that are added in the background
 	cancel   func() // ends the term
 	wait     func() // until the workers have stopped
 }
@@ -87,7 +88,7 @@ func startKeelson(b *testing.B, j job) queue {
 	}
 	call := testenv.Go(b, run)
 	testenv.Eventually(b, "the queue has synced", func() bool { return !q.Status().Synced.IsZero() })
-	return queue{add: q.Add, addAfter: q.AddAfter, cancel: call.Cancel, wait: func() {
+	return queue{add: q.Add, addAfter: q.AddAfter, flush: func() {}, cancel: call.Cancel, wait: func() {
 		if err := call.Wait(); err != nil {
 			b.Fatal(err)
 		}
@@ -130,7 +131,8 @@ func serve(q workqueue.TypedRateLimitingInterface[key], j job) queue {
 			}
 		})
 	}
-	return queue{add: q.Add, addAfter: q.AddAfter, wait: running.Wait, cancel: func() {
+	flush := func() { q.Len() }
+	return queue{add: q.Add, addAfter: q.AddAfter, flush: flush, wait: running.Wait, cancel: func() {
 		q.ShutDown()
 		cancel()
 	}}

@@ -2,6 +2,7 @@ package peers
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -28,24 +29,29 @@ func BenchmarkQueue(b *testing.B) {
 			eachQueue(b, func(b *testing.B, start func(job) queue) {
 				var left atomic.Int64
 				done := make(chan struct{})
+				var filling sync.WaitGroup
 				work.job.reconcile = func(context.Context, key) {
+					filling.Wait()
 					if left.Add(-1) == 0 {
 						done <- struct{}{}
 					}
 				}
 				q := start(work.job)
 				defer q.stop()
-				round := func() {
+				fill := func() {
 					left.Store(int64(len(keys)))
 					for i, k := range keys {
 						work.add(q, i, k)
 					}
-					<-done
 				}
-				round() // Reach the steady state.
+				filling.Add(1) // Reach the steady state, by holding all the keys at once.
+				fill()
+				filling.Done()
+				<-done
 				b.ReportAllocs()
 				for b.Loop() {
-					round()
+					fill()
+					<-done
 				}
 				b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*len(keys)), "ns/key")
 			})
