@@ -294,6 +294,32 @@ func TestOccupantIsBorrowedOnlyWhereATargetHoldsOne(t *testing.T) {
 	}
 }
 
+func TestAnotherKeysAddressIsNotBorrowed(t *testing.T) {
+	simulate(t, neutron, func(t *testing.T, f *fixture) {
+		orphan := f.seed("us", "old", "a")
+		_, err := f.a.Ensure(t.Context(), "key", fipalloc.Spec{Address: orphan.Prefix.Addr(), Target: "b"})
+		f.want(err, fipalloc.ErrRefused)
+		_, err = f.ensure("a")
+		f.want(err, fipalloc.ErrTargetTaken)
+		f.saw()
+		f.want(f.a.Release(t.Context(), "old"), nil)
+		f.mustEnsure("a")
+	})
+}
+
+func TestNamedAddressOfAnotherPoolCostsNothingIfItCannotBeAttached(t *testing.T) {
+	simulate(t, neutron, func(t *testing.T, f *fixture) {
+		f.mustEnsure("a")
+		theirs, err := f.Provider.Create(t.Context(), fipalloc.CreateRequest{Pool: "other"})
+		f.want(err, nil)
+		f.FailNext(fipalloc.ErrNoRoute)
+		_, err = f.a.Ensure(t.Context(), "key", fipalloc.Spec{Address: theirs.Prefix.Addr(), Target: "a"})
+		if f.want(err, fipalloc.ErrNoRoute); len(f.all()) != 2 {
+			t.Errorf("the cloud has %v", f.all())
+		}
+	})
+}
+
 func TestOccupantDoesNotDisplaceAnAddressThatWasReturned(t *testing.T) {
 	simulate(t, neutron, func(t *testing.T, f *fixture) {
 		f.mustEnsure("a")

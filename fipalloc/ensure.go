@@ -19,7 +19,8 @@ import (
 //
 // Instead of creating an address, it borrows the one that spec.Address names, or
 // one that already occupies a target which can hold only one. A borrowed address
-// is not marked, and so never deleted. Naming an address deletes the key's own.
+// is not marked, and so never deleted. Another key's address is not borrowed.
+// Naming an address deletes the key's own: first, if the target has no room for both.
 //
 // A key keeps its address until Release. If that is of another pool or family
 // than spec asks for, Ensure changes nothing and returns a terminal error.
@@ -108,12 +109,28 @@ func (e *ensuring) named(ctx context.Context) (IP, error) {
 	if len(ips) == 0 {
 		return IP{}, fmt.Errorf("%w in this project: %v", ErrNotFound, e.spec.Address)
 	}
-	if i := slices.IndexFunc(e.ours, func(ip IP) bool { return ip.ID != ips[0].ID && e.distance(ip) == 0 }); i < 0 || !e.traits.OnePerTarget {
-		// Nothing of ours is in its way, so keep ours until this one is in place.
-		e.report(ips[0], OriginBorrowed)
-		return e.attach(ctx, ips[0], e.spec.Target)
+	named := ips[0]
+	if err := e.lendable(named, ErrRefused); err != nil {
+		return IP{}, err
 	}
-	return ips[0], nil
+	if !e.inPool(named) {
+		return IP{}, invalid("%v is from the pool %q, not %q", named.Prefix, named.Pool, e.spec.Pool)
+	}
+	if e.traits.OnePerTarget && slices.ContainsFunc(e.ours, func(ip IP) bool {
+		return ip.ID != named.ID && e.distance(ip) == 0 && sameID(ip.Pool, named.Pool)
+	}) {
+		return named, nil // Ours is in its way, and has to go first.
+	}
+	e.report(named, OriginBorrowed)
+	return e.attach(ctx, named, e.spec.Target)
+}
+
+// lendable refuses another key's address, which that key's Release would delete.
+func (e *ensuring) lendable(ip IP, refusal error) error {
+	if ip.Owner == e.cfg.Owner && ip.Key != e.key {
+		return fmt.Errorf("%w: %v belongs to the key %.100q", refusal, ip.Prefix, ip.Key)
+	}
+	return nil
 }
 
 func (e *ensuring) allocate(ctx context.Context) (IP, error) {
@@ -162,7 +179,7 @@ func (e *ensuring) occupant(ctx context.Context) (ip IP, found bool, err error) 
 	if ip = ips[i]; ip.Owner == e.cfg.Owner && ip.Key == e.key { // It has only just landed.
 		e.report(ip, OriginAdopted)
 	}
-	return ip, true, nil
+	return ip, true, e.lendable(ip, ErrTargetTaken)
 }
 
 func (e *ensuring) create(ctx context.Context) error {

@@ -37,9 +37,12 @@ func (c *Config) complete() error {
 	for _, field := range []struct {
 		name  string
 		value time.Duration
-	}{{"Timeout", c.Timeout}, {"CallTimeout", c.CallTimeout}, {"MaxInterval", c.MaxInterval}, {"MinInterval", c.MinInterval}} {
+	}{
+		{"Config.Timeout", c.Timeout}, {"Config.CallTimeout", c.CallTimeout},
+		{"Config.MaxInterval", c.MaxInterval}, {"Config.MinInterval", c.MinInterval},
+	} {
 		if field.value < time.Millisecond {
-			return fmt.Errorf("Config.%s (%v) must be at least 1ms", field.name, field.value)
+			return fmt.Errorf("%s (%v) must be at least 1ms", field.name, field.value)
 		}
 	}
 	if c.MinInterval > c.MaxInterval {

@@ -34,9 +34,9 @@ func (a *app) findOurs(ctx context.Context) ([]loadBalancer, error) {
 	return lbs, nil
 }
 
-// ensureBalancer returns our one load balancer, as it is once it is active. In a
-// dry run that may be one that does not exist, with no id.
-func (a *app) ensureBalancer(ctx context.Context, p placement) (loadBalancer, error) {
+// ensureBalancer returns the load balancer to keep, as it is once it is active,
+// and then its duplicates. In a dry run the first may not exist, and has no id.
+func (a *app) ensureBalancer(ctx context.Context, p placement) ([]loadBalancer, error) {
 	lbs, err := a.findOurs(ctx)
 	if err == nil && (len(lbs) == 0 || deleting(lbs[0])) {
 		// One that is still being deleted may hold the address.
@@ -45,27 +45,26 @@ func (a *app) ensureBalancer(ctx context.Context, p placement) (loadBalancer, er
 		}
 	}
 	if err != nil || len(lbs) == 0 {
-		return loadBalancer{}, err
+		return []loadBalancer{{VipPortID: p.port}}, err
 	}
 
-	// Only a load balancer that works is a reason to delete its duplicates. And
-	// it is read again after each wait: a create that was thought lost may have
-	// landed, and the address may be known only now.
+	// Read again after each wait: a create that was thought lost may have landed,
+	// and the address may be known only now.
 	for waited := ""; lbs[0].ID != waited; {
 		if err := p.fits(lbs[0]); err != nil {
-			return loadBalancer{}, err
+			return nil, err
 		}
 		waited = lbs[0].ID
 		if err := a.waiter.Wait(ctx, waited); errors.Is(err, lbwait.ErrFailed) {
-			return loadBalancer{}, fmt.Errorf("%w\nfail it over, or run delete and then apply", err)
+			return nil, fmt.Errorf("%w\nfail it over, or run delete and then apply", err)
 		} else if err != nil {
-			return loadBalancer{}, err
+			return nil, err
 		}
 		if lbs, err = a.findOurs(ctx); len(lbs) == 0 {
-			return loadBalancer{}, cmp.Or(err, errors.New("someone has just deleted the load balancer"))
+			return nil, cmp.Or(err, errors.New("someone has just deleted the load balancer"))
 		}
 	}
-	return lbs[0], a.deleteBalancers(ctx, lbs[1:])
+	return lbs, nil
 }
 
 func (a *app) createBalancer(ctx context.Context, p placement) ([]loadBalancer, error) {

@@ -76,7 +76,7 @@ func defineFlags(cmd *cli.Command) *options {
 
 func parseAddress(text string) (netip.Addr, error) {
 	addr, err := netip.ParseAddr(text)
-	if addr = addr.Unmap(); err != nil || addr.Zone() != "" || addr.IsUnspecified() || addr.IsMulticast() {
+	if addr = addr.Unmap(); err != nil || addr.Zone() != "" || !addr.IsGlobalUnicast() {
 		return addr, fmt.Errorf("%q is not the IP address of a host", text)
 	}
 	return addr, nil

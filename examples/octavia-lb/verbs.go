@@ -28,20 +28,28 @@ func (a *app) apply(ctx context.Context) (*report, error) {
 		return nil, fmt.Errorf("the floating IP %v is from the network %s; to use another, run delete first", ours[0].Prefix.Addr(), ours[0].Pool)
 	}
 
-	lb, err := a.ensureBalancer(ctx, p)
+	lbs, err := a.ensureBalancer(ctx, p)
 	if err != nil {
 		return nil, err
 	}
+	lb := lbs[0]
 	// The ports are restricted before they become public.
 	have, err := a.convergeChildren(ctx, lb.ID)
 	if err != nil {
 		return nil, err
 	}
 	var ip fipalloc.IP
-	if p.externalNetwork != "" {
-		if ip, err = a.ensureAddress(ctx, lb, p.externalNetwork); err != nil {
-			return nil, err
-		}
+	if p.externalNetwork == "" {
+		ip, err = a.addressOf(ctx, lb)
+	} else {
+		ip, err = a.ensureAddress(ctx, lb, p.externalNetwork)
+	}
+	if err != nil {
+		return nil, err
+	}
+	// A duplicate may be the one that has been serving until now.
+	if err := a.deleteBalancers(ctx, lbs[1:]); err != nil {
+		return nil, err
 	}
 	return describe(lb, have, ip), nil
 }

@@ -95,7 +95,7 @@ func extract(page pagination.Page) ([]floatingips.FloatingIP, error) {
 		return nil, err
 	}
 	if body.FloatingIPs == nil {
-		return nil, errors.New("Neutron's reply has no list of floating IPs")
+		return nil, errors.New("the reply has no list of floating IPs")
 	}
 	return body.FloatingIPs, nil
 }
@@ -124,9 +124,9 @@ func (p *Provider) Create(ctx context.Context, req fipalloc.CreateRequest) (fipa
 	case err != nil:
 		return fipalloc.IP{}, err
 	case req.IPv6:
-		return fipalloc.IP{}, errclass.Terminal(errors.New("Neutron has no IPv6 floating IPs"))
+		return fipalloc.IP{}, errclass.Terminal(errors.New("there are no IPv6 floating IPs in Neutron"))
 	case tidy(req.Pool) == "":
-		return fipalloc.IP{}, errclass.Terminal(errors.New("Neutron needs Spec.Pool, the id of an external network"))
+		return fipalloc.IP{}, errclass.Terminal(errors.New("an external network's id is required as Spec.Pool"))
 	}
 	item, err := floatingips.Create(ctx, gopher.Once(p.client), floatingips.CreateOpts{
 		Description: mark, FloatingNetworkID: tidy(req.Pool), PortID: tidy(req.Target), ProjectID: p.project,
@@ -163,7 +163,7 @@ func (p *Provider) owns(item *floatingips.FloatingIP) bool {
 func convert(item *floatingips.FloatingIP) (fipalloc.IP, error) {
 	addr, err := netip.ParseAddr(item.FloatingIP)
 	if err != nil || item.ID == "" {
-		return fipalloc.IP{}, fmt.Errorf("Neutron returned a floating IP with the id %.100q and the address %.100q", item.ID, item.FloatingIP)
+		return fipalloc.IP{}, fmt.Errorf("the reply has a floating IP with the id %.100q and the address %.100q", item.ID, item.FloatingIP)
 	}
 	mark, _ := fipalloc.ParseMark(item.Description)
 	return fipalloc.IP{

@@ -36,11 +36,11 @@ func Example() {
 
 	provider, err := neutron.New(client, "my-project")
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	allocator, err := fipalloc.New(provider, fipalloc.Config{Owner: "my-operator"})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	ip, err := allocator.Ensure(context.Background(), "web", fipalloc.Spec{Pool: "external-network-id", Target: "port-id"})
 	fmt.Println(ip.Prefix.Addr(), err)

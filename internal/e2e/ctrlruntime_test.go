@@ -12,6 +12,7 @@ import (
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -228,6 +229,33 @@ func TestStuckReconcileIsNamedAndNotReleased(t *testing.T) {
 	}
 }
 
+func TestForbiddenOptionalTypeDoesNotStopLaterTerms(t *testing.T) {
+	t.Parallel()
+	e := newElection(t)
+	e.timings = standard
+	e.configMaps().create("a", "1")
+	account := e.plane.Account(t, e.namespace)
+	account.Grant(t, e.namespace, rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"list", "watch"}})
+	reconciled := make(chan struct{}, 100)
+	var m managed
+	m = e.manager(account.Config, e.keelson(skipHold), e.controller(func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+		ctx, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
+		defer cancel()
+		if m.GetClient().Get(ctx, req.NamespacedName, &corev1.Secret{}) != nil {
+			reconciled <- struct{}{}
+		}
+		return ctrl.Result{}, nil
+	}), time.Minute)
+	m.start()
+	testenv.Receive(t, "a reconcile", reconciled)
+	e.deleteLease()
+	testenv.Receive(t, "a reconcile in the next term", reconciled)
+}
+
+type noDefaults struct{}
+
+func (noDefaults) Default(context.Context, *corev1.Pod) error { return nil }
+
 type everywhere struct{ manager.RunnableFunc }
 
 func (everywhere) NeedLeaderElection() bool { return false }
@@ -244,8 +272,10 @@ func TestMistakesAreLoud(t *testing.T) {
 	}
 
 	for want, setup := range map[string]func(ctrl.Manager) error{
-		"runs on every replica":         func(mgr ctrl.Manager) error { return mgr.Add(everywhere{}) },
-		"webhooks run on every replica": func(mgr ctrl.Manager) error { mgr.GetWebhookServer(); return nil },
+		"runs on every replica": func(mgr ctrl.Manager) error { return mgr.Add(everywhere{}) },
+		"webhooks run on every replica": func(mgr ctrl.Manager) error {
+			return ctrl.NewWebhookManagedBy(mgr, &corev1.Pod{}).WithDefaulter(noDefaults{}).Complete()
+		},
 		"broken": func(mgr ctrl.Manager) error {
 			return mgr.Add(manager.RunnableFunc(func(context.Context) error { return errors.New("broken") }))
 		},

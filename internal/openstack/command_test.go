@@ -207,9 +207,11 @@ func TestOldestMarkedOneIsKeptAndOthersAreNeverTouched(t *testing.T) {
 	f.takeWrites()
 
 	f.interceptWith(onePerPage)
-	f.run("apply --subnet private --port 80 --output json", 0, `"id": "`+oldest)
+	f.run("apply --subnet private --port 80 --output json", 0, `"create the monitor of port 80",
+    "delete the load balancer `+duplicate)
 	f.interceptWith(nil)
 	f.want(f.waiter.Wait(t.Context(), duplicate), lbwait.ErrGone)
+	must(t, f.waiter.Wait(t.Context(), oldest))
 	f.run("delete", 0, "Deleted")
 	if f.wantWrites(5); len(f.readLB(bystanders[0]).Listeners) != 1 {
 		t.Error("a bystander's listener is gone")

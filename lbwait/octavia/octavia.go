@@ -48,7 +48,7 @@ func (p *Provider) State(ctx context.Context, id string) (lbwait.State, error) {
 	case err != nil:
 		return "", err
 	case lb == nil || lb.ProvisioningStatus == "":
-		return "", errors.New("Octavia's reply has no provisioning_status")
+		return "", errors.New("the reply has no provisioning_status")
 	}
 	return stateOf(lb.ProvisioningStatus), nil
 }
@@ -129,7 +129,7 @@ func (p *Provider) CheckChildren(ctx context.Context, id string) error {
 	if err = loadbalancers.GetStatuses(ctx, p.client, id).ExtractInto(&tree); gone(err) {
 		err = lbwait.ErrGone
 	} else if err == nil && tree.Statuses.LoadBalancer.ID == "" {
-		err = errors.New("Octavia's reply has no status tree")
+		err = errors.New("the reply has no status tree")
 	} else if err == nil {
 		err = errors.Join(inactive(nil, tree.Statuses.LoadBalancer)...)
 	}

@@ -30,11 +30,11 @@ func Example() {
 
 	provider, err := octavia.New(client)
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	waiter, err := lbwait.New(provider, lbwait.Config{})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	fmt.Println(waiter.Check(context.Background(), "7d2c"))
 	// Output: load balancer "7d2c": still pending

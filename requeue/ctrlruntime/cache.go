@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -32,8 +33,9 @@ type informers struct {
 
 type trackedInformer struct {
 	toolscache.SharedIndexInformer
-	client toolscache.ListerWatcherWithContext
-	kind   string
+	client  toolscache.ListerWatcherWithContext
+	kind    string
+	excused *atomic.Bool // it cannot be listed, so nothing waits for it
 }
 
 func (s *informers) track(next newInformerFunc) newInformerFunc {
@@ -53,23 +55,26 @@ func (s *informers) track(next newInformerFunc) newInformerFunc {
 		}, obj, resync, indexers)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.all = append(s.all, trackedInformer{informer, source, fmt.Sprintf("%T", obj)})
+		s.all = append(s.all, trackedInformer{informer, source, fmt.Sprintf("%T", obj), new(atomic.Bool)})
 		return informer
 	}
 }
 
-func (s *informers) catchUp(ctx context.Context) error {
+func (s *informers) running() []trackedInformer {
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.all = slices.DeleteFunc(s.all, trackedInformer.IsStopped)
-	all := slices.Clone(s.all)
-	s.mu.Unlock()
+	return slices.Clone(s.all)
+}
 
+func (s *informers) catchUp(ctx context.Context) error {
 	g, ctx := errgroup.WithContext(ctx)
-	for _, informer := range all {
+	for _, informer := range s.running() {
 		g.Go(func() error {
 			err := fresh.Wait(ctx, informer, informer.client)
 			// A type that has been removed, or could never be read, will not catch up.
-			if err == nil || apierrors.IsNotFound(err) || apierrors.IsForbidden(err) && !informer.HasSynced() {
+			informer.excused.Store(apierrors.IsNotFound(err) || apierrors.IsForbidden(err) && !informer.HasSynced())
+			if err == nil || informer.excused.Load() {
 				return nil
 			}
 			return fmt.Errorf("%s: %w", informer.kind, err)
@@ -91,11 +96,22 @@ type indexKey struct {
 // Controller-runtime never removes one, so each term would leak them all.
 type termCache struct {
 	cache.Cache
-	indexes *indexes
+	indexes   *indexes
+	informers *informers
 
 	mu       sync.Mutex
 	removals []func()
 	closed   bool
+}
+
+// WaitForCacheSync leaves out the informers that cannot sync. Every source calls
+// it, so one optional Get that was forbidden would stop all later terms.
+func (c *termCache) WaitForCacheSync(ctx context.Context) bool {
+	var synced []toolscache.InformerSynced
+	for _, informer := range c.informers.running() {
+		synced = append(synced, func() bool { return informer.excused.Load() || informer.HasSynced() || informer.IsStopped() })
+	}
+	return toolscache.WaitForCacheSync(ctx.Done(), synced...)
 }
 
 func (c *termCache) IndexField(ctx context.Context, obj client.Object, field string, extract client.IndexerFunc) error {

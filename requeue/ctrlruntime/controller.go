@@ -5,10 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -17,21 +21,65 @@ import (
 	"github.com/keelson/keelson/internal/termcheck"
 )
 
-// This file reaches for two exported fields of a type that controller-runtime keeps
+// This file reaches for three fields of a type that controller-runtime keeps
 // internal. If a later version lacks them, controllers still run only in their
 // terms, and this package's tests fail.
 
+// field returns the named field of a struct behind any pointers and interfaces,
+// or the zero Value.
+func field(v reflect.Value, name string) reflect.Value {
+	if v = concrete(v); v.Kind() != reflect.Struct || !strings.HasPrefix(v.Type().PkgPath(), "sigs.k8s.io/controller-runtime/pkg/internal/") {
+		return reflect.Value{}
+	}
+	return v.FieldByName(name)
+}
+
+func concrete(v reflect.Value) reflect.Value {
+	for v.Kind() == reflect.Pointer || v.Kind() == reflect.Interface {
+		v = v.Elem()
+	}
+	return v
+}
+
 func controllerField[T any](r manager.Runnable, name string) *T {
-	v := reflect.Indirect(reflect.ValueOf(r))
-	if !v.CanAddr() || v.Type().PkgPath() != "sigs.k8s.io/controller-runtime/pkg/internal/controller" || v.Kind() != reflect.Struct {
+	f := field(reflect.ValueOf(r), name)
+	if !f.CanSet() {
 		return nil
 	}
-	field := v.FieldByName(name)
-	if !field.CanSet() {
-		return nil
-	}
-	typed, _ := reflect.TypeAssert[*T](field.Addr())
+	typed, _ := reflect.TypeAssert[*T](f.Addr())
 	return typed
+}
+
+// watchedTypes returns an empty object for each source.Kind that a controller has
+// on a term's cache. The controller's own Warmup would start every source, and so
+// take events from channels and run pollers on a standby.
+func watchedTypes(r manager.Runnable) (objects []client.Object) {
+	sources := field(reflect.ValueOf(r), "startWatches")
+	if sources.Kind() != reflect.Slice {
+		return nil
+	}
+	for _, source := range sources.Seq2() {
+		example, cache := concrete(field(source, "Type")), concrete(field(source, "Cache"))
+		if !example.IsValid() || !cache.IsValid() || cache.Type() != reflect.TypeFor[termCache]() {
+			continue
+		}
+		// What an unexported field leads to can be read, but not copied.
+		obj, ok := reflect.TypeAssert[client.Object](reflect.New(example.Type()))
+		switch obj := obj.(type) {
+		case *metav1.PartialObjectMetadata:
+			obj.APIVersion, obj.Kind = example.FieldByName("APIVersion").String(), example.FieldByName("Kind").String()
+		case *unstructured.Unstructured:
+			text := func(key string) string {
+				return concrete(example.FieldByName("Object").MapIndex(reflect.ValueOf(key))).String()
+			}
+			obj.SetAPIVersion(text("apiVersion"))
+			obj.SetKind(text("kind"))
+		}
+		if ok {
+			objects = append(objects, obj)
+		}
+	}
+	return objects
 }
 
 func describe(r manager.Runnable) string {

@@ -29,6 +29,7 @@ import (
 	"github.com/keelson/keelson/internal/task"
 	"github.com/keelson/keelson/leader"
 	"github.com/keelson/keelson/metrics"
+	"github.com/keelson/keelson/requeue"
 )
 
 // Config says what runs only on the leader, and under what.
@@ -71,16 +72,23 @@ func NewManager(restConfig *rest.Config, options manager.Options, cfg Config) (m
 		cfg: cfg, elected: make(chan struct{}),
 		stopTimeout: cmp.Or(valueOf(options.GracefulShutdownTimeout), task.DefaultStopTimeout),
 	}
+	if m.baseContext = options.BaseContext; m.baseContext == nil {
+		m.baseContext = context.Background
+	}
+	collectors, err := metrics.New(ctrlmetrics.Registry)
+	if err != nil {
+		return nil, fmt.Errorf("ctrlruntime: %w", err)
+	}
+	m.caughtUp = metrics.Queue[string](collectors, "manager-cache").Resynced
 	elect := options.LeaderElection && cfg.Elector == nil
 	options.LeaderElection = false
 	options.Cache.NewInformer = m.informers.track(options.Cache.NewInformer)
-	var err error
 	if m.Manager, err = manager.New(restConfig, options); err != nil {
 		return nil, err
 	}
 	m.log = slog.New(logr.ToSlogHandler(m.GetLogger()))
 	if elect {
-		if m.cfg.Elector, err = m.newElector(cmp.Or(options.LeaderElectionConfig, restConfig), options); err != nil {
+		if m.cfg.Elector, err = m.newElector(cmp.Or(options.LeaderElectionConfig, restConfig), options, collectors); err != nil {
 			return nil, fmt.Errorf("ctrlruntime: from the LeaderElection options: %w", err)
 		}
 	}
@@ -95,13 +103,11 @@ type electedManager struct {
 	informers   informers
 	indexes     indexes
 	elected     chan struct{}
+	baseContext func() context.Context
+	caughtUp    func(requeue.Resync) // counts each attempt
 }
 
-func (m *electedManager) newElector(restConfig *rest.Config, options manager.Options) (*leader.Elector, error) {
-	collectors, err := metrics.New(ctrlmetrics.Registry)
-	if err != nil {
-		return nil, err
-	}
+func (m *electedManager) newElector(restConfig *rest.Config, options manager.Options, collectors *metrics.Metrics) (*leader.Elector, error) {
 	return leader.New(leader.Config{
 		RESTConfig: restConfig, Namespace: options.LeaderElectionNamespace, Name: options.LeaderElectionID,
 		LeaseDuration: valueOf(options.LeaseDuration), RenewDeadline: valueOf(options.RenewDeadline), RetryPeriod: valueOf(options.RetryPeriod),

@@ -1,13 +1,13 @@
 package ctrlruntime
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync"
 	"time"
 
-	"github.com/go-logr/logr"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
@@ -18,6 +18,7 @@ import (
 	"github.com/keelson/keelson/internal/backoff"
 	"github.com/keelson/keelson/internal/task"
 	"github.com/keelson/keelson/internal/termcheck"
+	"github.com/keelson/keelson/requeue"
 )
 
 // A term is the manager that Setup is given. What is added to it, and to the
@@ -38,8 +39,8 @@ type term struct {
 }
 
 func (m *electedManager) newTerm(ctx context.Context, warming bool) (*term, error) {
-	t := &term{Manager: m, warming: warming, cache: &termCache{Cache: m.GetCache(), indexes: &m.indexes}}
-	t.ctx, t.cancel = context.WithCancel(ctx)
+	t := &term{Manager: m, warming: warming, cache: &termCache{Cache: m.GetCache(), indexes: &m.indexes, informers: &m.informers}}
+	t.ctx, t.cancel = context.WithCancel(withValues{ctx, m.baseContext()})
 	if err := errors.Join(m.cfg.Setup(t), t.failure); err != nil {
 		t.cancel()
 		t.cache.close()
@@ -48,25 +49,41 @@ func (m *electedManager) newTerm(ctx context.Context, warming bool) (*term, erro
 	return t, nil
 }
 
-// warmUp starts the informers that the controllers watch, and shows a mistake in
-// Setup at once, and not at the first failover.
+// withValues gives a term's context the values of Options.BaseContext too.
+type withValues struct {
+	context.Context
+	base context.Context
+}
+
+func (c withValues) Value(key any) any {
+	if value := c.Context.Value(key); value != nil {
+		return value
+	}
+	return c.base.Value(key)
+}
+
+// warmUp starts the informers that the controllers watch, but no source. It also
+// shows a mistake in Setup at once, and not at the first failover.
 func (m *electedManager) warmUp(ctx context.Context) error {
 	t, err := m.newTerm(ctx, true)
 	if err != nil {
 		return err
 	}
 	defer t.close()
+	limited, cancel := context.WithTimeout(ctx, cmp.Or(m.GetControllerOptions().CacheSyncTimeout, 2*time.Minute))
+	defer cancel()
+	var warming sync.WaitGroup
 	for _, r := range t.runnables {
-		// Only a controller's Warmup is known to be harmless without a Start.
-		if controller, ok := r.(interface {
-			Warmup(context.Context) error
-			GetLogger() logr.Logger
-		}); ok {
-			if err := controller.Warmup(t.ctx); err != nil && ctx.Err() == nil {
-				return err
-			}
+		for _, obj := range watchedTypes(r) {
+			warming.Go(func() {
+				// The controller reports it too, in its term, if it has not passed by then.
+				if _, err := m.GetCache().GetInformer(limited, obj); err != nil && ctx.Err() == nil {
+					m.log.WarnContext(ctx, "cannot warm the cache", "for", describe(r), "err", err)
+				}
+			})
 		}
 	}
+	warming.Wait()
 	return nil
 }
 
@@ -75,7 +92,8 @@ func (m *electedManager) runTerm(ctx context.Context) error {
 		err := m.informers.catchUp(ctx)
 		if termcheck.Err(ctx) != nil {
 			return nil
-		} else if err == nil {
+		}
+		if m.caughtUp(requeue.Resync{Err: err}); err == nil {
 			break
 		}
 		m.log.WarnContext(ctx, "not reconciling until the cache has caught up", "err", err)
@@ -118,8 +136,15 @@ func (m *electedManager) runTerm(ctx context.Context) error {
 func (t *term) start(r manager.Runnable) {
 	resetQueueGauges(r)
 	guardReconciles(r)
+	if warmer, ok := r.(interface{ Warmup(context.Context) error }); ok && controllerField[string](r, "Name") == nil {
+		t.run(r, warmer.Warmup)
+	}
+	t.run(r, r.Start)
+}
+
+func (t *term) run(r manager.Runnable, f func(context.Context) error) {
 	t.tasks = append(t.tasks, task.Start(t.ctx, describe(r), func(ctx context.Context) error {
-		err := r.Start(ctx)
+		err := f(ctx)
 		if err != nil && termcheck.Err(ctx) == nil {
 			t.fail(fmt.Errorf("%s: %w", describe(r), err))
 			if !errors.Is(err, task.ErrStuck) {
@@ -171,7 +196,6 @@ func (t *term) GetFieldIndexer() client.FieldIndexer { return t.cache }
 
 func (t *term) GetControllerOptions() config.Controller {
 	options := t.Manager.GetControllerOptions()
-	options.EnableWarmup = &t.warming
 	if !t.warming { // The names were checked then, and stay taken.
 		options.SkipNameValidation = new(true)
 	}

@@ -50,9 +50,12 @@ func Watch[T metav1.Object, L runtime.Object, K comparable](
 		return Source[K]{}
 	}
 	filtered := func(opts metav1.ListOptions) metav1.ListOptions {
+		var tweaked metav1.ListOptions
 		for _, filter := range filters {
-			filter(&opts)
+			filter(&tweaked)
 		}
+		// Only the selectors: a tweak may also ask for a stale list.
+		opts.LabelSelector, opts.FieldSelector = tweaked.LabelSelector, tweaked.FieldSelector
 		return opts
 	}
 	return Source[K]{

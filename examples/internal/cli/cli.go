@@ -108,22 +108,24 @@ func (c *Command) parse(args []string) error {
 	}
 	c.Flags.VisitAll(func(f *pflag.Flag) {
 		if variable, value, ok := c.fromEnv(f); ok && !f.Changed && f.Name != "help" && err == nil {
-			if err = c.Flags.Set(f.Name, value); err != nil {
-				err = fmt.Errorf("%s: %w", variable, err)
+			// A variable such as KUBEBUILDER_VERSION usually means something else.
+			if problem := c.Flags.Set(f.Name, value); problem != nil && f.Name != "version" {
+				err = fmt.Errorf("%s: %w", variable, problem)
 			}
 		}
 	})
 	return asUsage(err)
 }
 
-// fromEnv counts an empty variable only for a flag that can be empty.
-func (c *Command) fromEnv(f *pflag.Flag) (variable, value string, ok bool) {
+// fromEnv counts an empty variable only for a flag that can be empty, or must
+// refuse it: an empty list of allowed addresses would let everyone in.
+func (c *Command) fromEnv(f *pflag.Flag) (variable, text string, ok bool) {
 	for _, name := range append([]string{c.variable(f.Name)}, c.aliases[f.Name]...) {
-		value, set := os.LookupEnv(name)
-		if value = strings.TrimSpace(value); value != "" {
-			return name, value, true
+		text, set := os.LookupEnv(name)
+		if text = strings.TrimSpace(text); text != "" {
+			return name, text, true
 		}
-		if set && f.Value.Type() == "string" {
+		if v, _ := f.Value.(*value); set && (f.Value.Type() == "string" || v != nil && v.list) {
 			variable, ok = name, true
 		}
 	}

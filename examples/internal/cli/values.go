@@ -15,6 +15,7 @@ import (
 // A value is a flag that a function parses.
 type value struct {
 	kind, text string
+	list       bool
 	parse      func(string) error
 }
 
@@ -34,7 +35,7 @@ func (c *Command) Func(name, kind, usage string, parse func(string) error) {
 // List defines a flag that may be repeated, or hold several items separated by
 // commas or spaces. A blank one is refused, since it is usually an unset variable.
 func (c *Command) List(name, kind, usage string, parse func(item string) error) {
-	c.Func(name, kind, usage, func(text string) error {
+	c.Flags.Var(&value{kind: kind, list: true, parse: func(text string) error {
 		items := strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 		if len(items) == 0 {
 			return errors.New("it is blank")
@@ -45,7 +46,7 @@ func (c *Command) List(name, kind, usage string, parse func(item string) error) 
 			}
 		}
 		return nil
-	})
+	}}, name, usage)
 }
 
 // Choice defines a flag with fixed values, in any letter case. The first is the default.
