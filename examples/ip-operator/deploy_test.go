@@ -77,11 +77,11 @@ func readManifests(tb testing.TB, name string) (objects []*unstructured.Unstruct
 	must(tb, err)
 	for decoder := yaml.NewYAMLToJSONDecoder(bytes.NewReader(text)); ; {
 		object := &unstructured.Unstructured{}
-		if err := decoder.Decode(object); errors.Is(err, io.EOF) {
+		err := decoder.Decode(object)
+		if errors.Is(err, io.EOF) {
 			return objects
-		} else {
-			must(tb, err)
 		}
+		must(tb, err)
 		objects = append(objects, object)
 	}
 }

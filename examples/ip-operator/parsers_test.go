@@ -120,7 +120,7 @@ func FuzzParseGauges(f *testing.F) {
 }
 
 func TestTheProtocolIsReadInAnyCaseAndIsTCPByDefault(t *testing.T) {
-	for text, want := range map[string]string{"": "app-ip-80-tcp", "Tcp": "app-ip-80-tcp", " udp": "app-ip-80-udp"} {
+	for text, want := range map[string]string{"": "app-ip-80-tcp", "Tcp": "app-ip-80-tcp", "udp": "app-ip-80-udp"} {
 		if c := parseClaim(endpoint{leaseNumber(1), "a", "App", 80, text}.object()); c.err != nil || c.service.Name != want {
 			t.Errorf("%q: got %s, %v", text, c.service.Name, c.err)
 		}

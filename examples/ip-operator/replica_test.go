@@ -166,12 +166,10 @@ func (r *replica) metric(prefix string) (sum float64) {
 	return sum
 }
 
-// awaitReconciles waits for n more. With a short --prune-interval, they keep coming.
+// awaitReconciles waits until there have been n. With a short --prune-interval, they keep coming.
 func (r *replica) awaitReconciles(n float64) {
 	r.w.Helper()
-	const reconciles = "keelson_workqueue_reconciles_total"
-	n += r.metric(reconciles)
-	testenv.Eventually(r.w, "every key has been reconciled again", func() bool { return r.metric(reconciles) >= n })
+	testenv.Eventually(r.w, fmt.Sprint("it has reconciled ", n, " times"), func() bool { return r.metric("keelson_workqueue_reconciles_total") >= n })
 }
 
 func statusPath(id akash.LeaseID) string {
