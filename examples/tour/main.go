@@ -40,6 +40,8 @@ var scenes = []scene{
 	{"A leader is cut off, comes back, and is handed the Lease", playPartition},
 	{"A dependency comes up late, and later goes away", playLateDependency},
 	{"A load balancer is busy, and the reply to a create is lost", playLoadBalancer},
+	{"The attach of one floating IP hangs", playHungAttach},
+	{"A lease has closed, and its workload is still running", playClosedLease},
 }
 
 // sceneLimit turns a scene that hangs into an error.
