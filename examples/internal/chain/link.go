@@ -106,7 +106,7 @@ func withoutURL(err error) error {
 
 func (r reply) decode(into any) error {
 	if err := json.Unmarshal(r.body, into); err != nil {
-		return fmt.Errorf("the reply is malformed: %.200s", err)
+		return fmt.Errorf("the reply is malformed: %.200s", err.Error()) // It may quote much of the reply.
 	}
 	return nil
 }
