@@ -63,9 +63,9 @@ func (c *cloud) listIPs(ctx context.Context) (map[netip.Prefix]fipalloc.IP, erro
 	ips, err := c.allocator.List(ctx, fipalloc.Filter{})
 	switch {
 	case errors.Is(err, fipalloc.ErrForbidden):
-		c.exit(&rejectedError{fmt.Errorf("Hetzner rejects the token; give one of this project's, with read and write access: %w", err)})
+		c.exit(&rejectedError{fmt.Errorf("the token was rejected; give one of this project's, with read and write access: %w", err)})
 	case hcloud.IsError(err, hcloud.ErrorCodeInvalidInput):
-		c.exit(&rejectedError{fmt.Errorf("Hetzner rejects --floating-label-selector: %w", err)})
+		c.exit(&rejectedError{fmt.Errorf("--floating-label-selector was rejected: %w", err)})
 	}
 	byPrefix := make(map[netip.Prefix]fipalloc.IP, len(ips))
 	for _, ip := range ips {

@@ -57,12 +57,12 @@ func TestServiceL2StatusIsFollowedWhileItIsSane(t *testing.T) {
 	crds.Install(t, w.plane, crds.ServiceL2Status)
 	w.says(r, "servicel2statuses:true")
 
-	w.announce("web", "")
-	w.announce("web", "dead-node")
-	withdrawB := w.announce("web", nodeB)
+	w.announce("")
+	w.announce("dead-node")
+	withdrawB := w.announce(nodeB)
 	w.reaches(ip, nodeB)
 	withdrawB() // In the gap, the hash would choose c.
-	w.announce("web", nodeA)
+	w.announce(nodeA)
 	w.reaches(ip, nodeA)
 	w.ready(speaker, nodeA, corev1.ConditionFalse)
 	w.reaches(ip, nodeC)

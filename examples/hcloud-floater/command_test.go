@@ -87,7 +87,7 @@ func TestExits(t *testing.T) {
 		{"--help", 0, "Examples:"},
 		{"--version", 0, "\n"},
 		{"--hcloud-token=", 2, "no Hetzner token"},
-		{"--hcloud-token=" + fakehcloud.Token[1:], 1, "Hetzner rejects the token"},
+		{"--hcloud-token=" + fakehcloud.Token[1:], 1, "the token was rejected"},
 		{"--hcloud-token=é", 2, "--hcloud-token"},
 		{"--hcloud-token-file=f", 2, "not both"},
 		{"--hcloud-token= --hcloud-token-file=" + fakehcloud.Token, 2, "--hcloud-token-file: no such file"},

@@ -62,7 +62,7 @@ func TestAnActionThatLandsAfterItsTimeoutIsUndone(t *testing.T) {
 }
 
 func TestQuickMovesOutlastLocks(t *testing.T) {
-	inEachVariant(t, func(t *testing.T, w *world) {
+	inEachVariant(t, func(_ *testing.T, w *world) {
 		one, other := w.AddIP(ip12, nil), w.AddIP(ip11, nil)
 		release := w.Hold(one)
 		w.service("web", ip12, ip11)

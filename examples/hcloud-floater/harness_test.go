@@ -234,16 +234,16 @@ func (w *world) lose(app, node string) {
 	w.must(nil, w.core.Pods(w.ns).Delete(w.tb.Context(), app+"-"+node, *metav1.NewDeleteOptions(0)))
 }
 
-// announce creates a ServiceL2Status in two writes, as a speaker does. Without a
-// node, it makes only the first.
-func (w *world) announce(service, node string) (withdraw func()) {
+// announce creates a ServiceL2Status for "web" in two writes, as a speaker does.
+// Without a node, it makes only the first.
+func (w *world) announce(node string) (withdraw func()) {
 	w.tb.Helper()
 	client := dynamic.NewForConfigOrDie(w.plane.Admin).Resource(crds.ServiceL2Status).Namespace(w.ns)
 	status, err := client.Create(w.tb.Context(), &unstructured.Unstructured{Object: map[string]any{
 		"apiVersion": "metallb.io/v1beta1", "kind": "ServiceL2Status", "metadata": map[string]any{"generateName": "l2-"},
 	}}, metav1.CreateOptions{})
 	if w.must(nil, err); node != "" {
-		status.Object["status"] = map[string]any{"node": node, "serviceName": service, "serviceNamespace": w.ns}
+		status.Object["status"] = map[string]any{"node": node, "serviceName": "web", "serviceNamespace": w.ns}
 		w.must(client.UpdateStatus(w.tb.Context(), status, metav1.UpdateOptions{}))
 	}
 	return func() { w.must(nil, client.Delete(w.tb.Context(), status.GetName(), metav1.DeleteOptions{})) }

@@ -8,6 +8,8 @@ import (
 	"errors"
 	"log/slog"
 	"net/netip"
+	"os"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -40,6 +42,11 @@ const (
 )
 
 func main() {
+	// By default the heap doubles between collections, which the memory limit of
+	// hcloud-ip-floater's Deployment has no room for.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(35)
+	}
 	cmd := cli.New(name, "HCLOUD_IP_FLOATER", usage, slog.LevelWarn)
 	o := defineFlags(cmd)
 	cmd.Main(func(ctx context.Context, args []string) error { return run(ctx, cmd, o, args) })

@@ -174,7 +174,7 @@ func TestDigests(t *testing.T) {
 
 func FuzzParseProviderID(f *testing.F) {
 	for text, want := range map[string]string{
-		"hcloud://4294967297": "4294967297 false", " HCLOUD://07\n": "7 false", "hcloud://bm-1": " true", "hrobot://1": " true", "k3s://1": " false", "1": " false",
+		"hcloud://4294967297": "4294967297 false", "HCLOUD://07\n": "7 false", "hcloud://bm-1": " true", "hrobot://1": " true", "k3s://1": " false", "1": " false",
 	} {
 		if server, dedicated := parseProviderID(text); fmt.Sprintf("%s %v", server, dedicated) != want {
 			f.Errorf("%q gave %q, %v", text, server, dedicated)

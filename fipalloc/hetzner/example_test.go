@@ -22,11 +22,11 @@ func Example() {
 
 	provider, err := hetzner.New(hetzner.Config{Token: fakehcloud.Token, Endpoint: api.URL + "/v1"})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	allocator, err := fipalloc.New(provider, fipalloc.Config{Owner: "my-operator", Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	for range 2 {
 		ip, err := allocator.Ensure(context.Background(), "default/web", fipalloc.Spec{Pool: "fsn1", Target: server})

@@ -151,7 +151,7 @@ func (p *Provider) read(ctx context.Context, id int64) (*hcloud.FloatingIP, erro
 	case item == nil:
 		return nil, fipalloc.ErrNotFound
 	case item.ID != id:
-		return nil, errors.New("Hetzner's reply is not the floating IP that was asked for")
+		return nil, errors.New("the reply from Hetzner is not the floating IP that was asked for")
 	}
 	return item, nil
 }
@@ -159,7 +159,7 @@ func (p *Provider) read(ctx context.Context, id int64) (*hcloud.FloatingIP, erro
 func convert(item *hcloud.FloatingIP) (fipalloc.IP, error) {
 	addr, ok := netip.AddrFromSlice(item.IP)
 	if !ok || item.ID <= 0 {
-		return fipalloc.IP{}, fmt.Errorf("Hetzner returned a floating IP with the id %d and the address %v", item.ID, item.IP)
+		return fipalloc.IP{}, fmt.Errorf("the reply from Hetzner has a floating IP with the id %d and the address %v", item.ID, item.IP)
 	}
 	addr = addr.Unmap()
 	bits := addr.BitLen()

@@ -49,7 +49,7 @@ func once[T any](ctx context.Context, p *Provider, do request[T]) (result T, err
 		return result, nil // The SDK's way to say that an id does not exist.
 	}
 	if err == nil && resp.StatusCode >= http.StatusMultipleChoices {
-		return result, fmt.Errorf("Hetzner's API answered with the status %d", resp.StatusCode)
+		return result, fmt.Errorf("the reply from Hetzner has the status %d", resp.StatusCode)
 	}
 	return result, p.classify(err, resp.Response)
 }
@@ -72,7 +72,7 @@ func all[T any](ctx context.Context, p *Provider, list func(context.Context, hcl
 	var items []T
 	for page := 1; page != 0; {
 		if page > maxPages {
-			return nil, fmt.Errorf("Hetzner's list has over %d pages", maxPages)
+			return nil, fmt.Errorf("the list from Hetzner has over %d pages", maxPages)
 		}
 		var paging *hcloud.Pagination
 		more, err := send(ctx, p, func(ctx context.Context) ([]T, *hcloud.Response, error) {
@@ -88,7 +88,7 @@ func all[T any](ctx context.Context, p *Provider, list func(context.Context, hcl
 		case err != nil:
 			return nil, err
 		case paging == nil || paging.NextPage != 0 && paging.NextPage <= page:
-			return nil, errors.New("Hetzner's reply is not the next page of a list")
+			return nil, errors.New("the reply from Hetzner is not the next page of a list")
 		}
 		items, page = append(items, more...), paging.NextPage
 	}
@@ -99,7 +99,7 @@ func all[T any](ctx context.Context, p *Provider, list func(context.Context, hcl
 // slows down, and outlasts a poll that fails.
 func (p *Provider) await(ctx context.Context, action *hcloud.Action) error {
 	if action == nil || action.ID == 0 {
-		return errors.New("Hetzner's reply has no action")
+		return errors.New("the reply from Hetzner has no action")
 	}
 	started := time.Now()
 	waiting, cancel := context.WithTimeout(ctx, p.cfg.ActionTimeout)
@@ -126,7 +126,7 @@ func (p *Provider) await(ctx context.Context, action *hcloud.Action) error {
 		case err == nil && now != nil && now.ID == action.ID:
 			action, pollErr = now, nil
 		case err == nil:
-			pollErr = errors.New("Hetzner does not know it")
+			pollErr = errors.New("it is no longer listed")
 		case waiting.Err() == nil:
 			pollErr = err
 		}

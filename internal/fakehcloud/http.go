@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -88,9 +89,7 @@ func (c *Cloud) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	unlock = c.lock()
 	c.requests[n].Status = reply.Code
 	unlock()
-	for key, values := range reply.Header() {
-		w.Header()[key] = values
-	}
+	maps.Copy(w.Header(), reply.Header())
 	w.Header().Set("X-Correlation-Id", fmt.Sprintf("%016x", n))
 	w.WriteHeader(reply.Code)
 	_, _ = reply.Body.WriteTo(w) // The client may have left.

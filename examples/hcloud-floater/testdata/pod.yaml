@@ -18,6 +18,7 @@ metadata:
     - {apiVersion: apps/v1, kind: ReplicaSet, name: APP-7d9f8c6b54, uid: 5c0e3c0a-6d0f-4d53-9f0e-0a4a7b1c2d3e, controller: true}
 spec:
   nodeName: NODE
+  serviceAccountName: APP
   securityContext: {runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000}
   containers:
     - name: app
