@@ -8,7 +8,8 @@ import (
 	"github.com/keelson/keelson/internal/errclass"
 )
 
-// ErrRefused matches every error that means that the cloud is up, and said no.
+// ErrRefused matches every error that means that the cloud is up, and said no or
+// has not finished one address's change in time.
 // A [Provider] wraps it directly for a refusal that has no error of its own below.
 // Refusals are not terminal, because their causes can be mended outside the
 // operator, and a retry then succeeds.

@@ -56,7 +56,11 @@ func (c *cluster) List(ctx context.Context) (inventory reaper.Inventory, err err
 	for _, kind := range reaper.Kinds {
 		resource, err := c.discover(ctx, kind)
 		if errors.Is(err, akash.ErrNotServed) && kind != reaper.Manifest {
-			continue // Without Manifests this is no provider's cluster, but the others can be left out.
+			// Without Manifests this is no provider's cluster, but the others can be
+			// left out, unless it is discovery as a whole that has begun to say 404.
+			if _, err = c.discover(ctx, reaper.Manifest); err == nil {
+				continue
+			}
 		}
 		if err == nil {
 			c.resources[kind] = resource
@@ -152,7 +156,14 @@ func (c *cluster) Delete(ctx context.Context, o reaper.Object) error {
 	case absent(err, o):
 		return reaper.ErrGone
 	case apierrors.IsConflict(err):
+		// The change may be that the provider has just deleted it too.
+		if now, err := c.resources[o.Kind].Get(ctx, o.Name, metav1.GetOptions{}); absent(err, o) ||
+			err == nil && now.GetUID() == uid && now.GetDeletionTimestamp() != nil {
+			return reaper.ErrGone
+		}
 		return reaper.ErrChanged
+	case apierrors.IsInternalError(err) && strings.Contains(err.Error(), "failed calling webhook"): // Admission comes before any write.
+		return fmt.Errorf("%w: %w", reaper.ErrRefused, err)
 	case c.denied(err, o.Kind), apierrors.IsInvalid(err), apierrors.IsBadRequest(err), apierrors.IsUnauthorized(err):
 		return fmt.Errorf("%w: %w", reaper.ErrRefused, err)
 	}

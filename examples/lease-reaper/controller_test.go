@@ -56,7 +56,10 @@ func TestControllerFollowsItsNode(t *testing.T) {
 		await("/metrics", "lease_reaper_removed_total 1")
 		r.gone(first)
 
-		r.node.Change(func(s *fakechain.State) { s.Version, s.Leases[fakechain.ID(second)] = "v1beta5", closed })
+		r.node.Change(func(s *fakechain.State) {
+			s.Version, s.Height = "v1beta5", s.Height+200
+			s.Leases[fakechain.ID(second)] = fakechain.Lease{State: "closed", CreatedAt: 100, ClosedOn: fakechain.Height + 1}
+		})
 		await("/metrics", "lease_reaper_removed_total 2")
 		await("/metrics", `lease_reaper_leases{verdict="unknown"} 1`)
 		if n := strings.Count(d.Output(), "verdict=unknown"); n != 1 {
@@ -95,7 +98,10 @@ func TestOnlyTheLeaderDeletes(t *testing.T) {
 	if status := leader.ExitCode(); status != 0 || strings.Contains(leader.Output()+standby.Output(), "forbidden") {
 		t.Errorf("exit status %d, or a permission was missing", status)
 	}
-	r.node.Put(fakechain.ID(second), closed)
+	r.node.Change(func(s *fakechain.State) {
+		s.Height += 200
+		s.Leases[fakechain.ID(second)] = fakechain.Lease{State: "closed", CreatedAt: 100, ClosedOn: fakechain.Height + 1}
+	})
 	awaitStandby("/metrics", "lease_reaper_removed_total 1")
 	r.gone(first, second)
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 
 	"github.com/keelson/keelson/examples/internal/cli"
 	"github.com/keelson/keelson/examples/internal/reaper"
@@ -33,6 +34,9 @@ func main() {
 
 func run(ctx context.Context, cmd *cli.Command, o *options, args []string) error {
 	if len(args) > 0 { // Such as the "false" of "--apply false".
+		if strings.Contains(args[0], "://") { // It may hold an access key.
+			return cli.Usagef("a URL needs --node or --rest before it")
+		}
 		return cli.Usagef("unexpected argument %q", args[0])
 	}
 	r, err := o.reaper(cmd)
@@ -60,8 +64,11 @@ func once(ctx context.Context, cmd *cli.Command, r *reaper.Reaper, format string
 	if err != nil {
 		return fmt.Errorf("%w\nnothing was deleted", err)
 	}
-	if format == "json" {
-		return errors.Join(printJSON(cmd.Stdout, report), report.Err())
+	if err = report.Err(); err != nil && report.DryRun { // On a terminal, this comes last.
+		err = fmt.Errorf("%w\nthis was a dry run: nothing was deleted", err)
 	}
-	return errors.Join(printTable(cmd.Stdout, report), report.Err())
+	if format == "json" {
+		return errors.Join(printJSON(cmd.Stdout, report), err)
+	}
+	return errors.Join(printTable(cmd.Stdout, report), err)
 }

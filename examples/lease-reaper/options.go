@@ -62,6 +62,10 @@ func (o *options) reaper(cmd *cli.Command) (r *reaper.Reaper, err error) {
 		return nil, cli.Usagef("--chain-id is required; the main network's is akashnet-2")
 	case o.node == "" && o.rest == "":
 		return nil, cli.Usagef("one of --node and --rest is required, or AKASH_NODE")
+	case (cmd.Flags.Changed("witness-node") || cmd.Flags.Changed("witness-rest")) && o.witnessNode+o.witnessREST == "":
+		return nil, cli.Usagef("--witness-node or --witness-rest is empty; leave it out to do without a witness")
+	case strings.TrimRight(o.witnessNode+o.witnessREST, "/") == strings.TrimRight(o.node+o.rest, "/"):
+		return nil, cli.Usagef("--witness-node or --witness-rest must name another node")
 	case len(validation.IsDNS1123Label(o.namespace)) > 0:
 		return nil, cli.Usagef("--manifest-namespace: %q is not the name of a namespace", o.namespace)
 	case o.maxDeletions < 1:

@@ -67,7 +67,7 @@ func newRig(tb testing.TB, transport, version string) *rig {
 	r.nodeURL = serve(tb, r.node)
 
 	account := plane.Account(tb, r.namespace)
-	grantShipped(tb, account, r.namespace)
+	account.GrantBound(tb, controlplane.Manifests(tb, "deploy/deployment"), r.namespace)
 	target, err := url.Parse(account.Config.Host)
 	r.must(err)
 	proxy := httputil.NewSingleHostReverseProxy(target)

@@ -47,7 +47,7 @@ func directClient(flag, address string) (*gophercloud.ServiceClient, error) {
 	if err != nil {
 		return nil, cli.Usagef("%s: %w", flag, err)
 	}
-	root := strings.TrimSuffix(strings.TrimSuffix(u.String(), "/v2.0"), "/v2")
+	root := strings.TrimSuffix(strings.TrimSuffix(strings.TrimRight(u.String(), "/"), "/v2.0"), "/v2")
 	return &gophercloud.ServiceClient{
 		ProviderClient: &gophercloud.ProviderClient{HTTPClient: http.Client{Timeout: requestTimeout}},
 		Endpoint:       root + "/", ResourceBase: root + "/v2.0/",

@@ -220,8 +220,13 @@ func (c *Client) list(ctx context.Context, provider string, state State) (all []
 // serve it, as after an upgrade, it goes through the others.
 func (c *Client) negotiate(ctx context.Context, ask func(version string) error) error {
 	last := int(c.version.Load())
-	for step := range versions {
-		i := (last + len(versions) - step) % len(versions) // Newer ones first.
+	order := []int{last}
+	for i := range versions {
+		if i != last {
+			order = append(order, i)
+		}
+	}
+	for _, i := range order {
 		err := c.valve.do(ctx, func() error { return ask(versions[i]) })
 		if errors.Is(err, errUnserved) {
 			continue

@@ -10,6 +10,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 )
@@ -30,6 +31,8 @@ func (e outageError) Unwrap() error { return e.error }
 type link struct {
 	base   *url.URL
 	client *http.Client
+	// secrets hides the parts of base, which a gateway's error may repeat.
+	secrets *strings.Replacer
 }
 
 func newLink(cfg Config) link {
@@ -40,11 +43,28 @@ func newLink(cfg Config) link {
 			HTTP2: &http.HTTP2Config{SendPingTimeout: 15 * time.Second}, // A dead connection must not be reused for ever.
 		}
 	}
-	return link{cfg.URL, &http.Client{
+	return link{base: cfg.URL, secrets: hide(cfg.URL), client: &http.Client{
 		Transport: transport, Timeout: cmp.Or(cfg.Timeout, 10*time.Second),
 		// A redirect leads to a node that nobody chose.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
+}
+
+// hide replaces whatever in u is long enough to be an access key.
+func hide(u *url.URL) *strings.Replacer {
+	const shortest = 6
+	password, _ := u.User.Password()
+	parts := slices.Concat([]string{u.User.Username(), password}, strings.Split(u.Path, "/"))
+	for _, values := range u.Query() {
+		parts = append(parts, values...)
+	}
+	var pairs []string
+	for _, part := range parts {
+		if len(part) >= shortest {
+			pairs = append(pairs, part, "...", url.PathEscape(part), "...", url.QueryEscape(part), "...")
+		}
+	}
+	return strings.NewReplacer(pairs...)
 }
 
 // A reply is a node's answer, which may be an error of its own.
@@ -112,7 +132,7 @@ func (r reply) decode(into any) error {
 }
 
 // refusal classifies a node's own error by its text, since the codes differ between versions.
-func refusal(message string) error {
+func (l link) refusal(message string) error {
 	switch {
 	case strings.Contains(message, "lease not found"):
 		return ErrNotFound
@@ -121,5 +141,5 @@ func refusal(message string) error {
 	case strings.Contains(message, "invalid state"):
 		return errUnknownState
 	}
-	return fmt.Errorf("it says %.200q", message)
+	return fmt.Errorf("it says %.200q", l.secrets.Replace(message))
 }

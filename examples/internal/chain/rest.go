@@ -39,7 +39,7 @@ func (a restAPI) get(ctx context.Context, path string, query url.Values, limit i
 		if r.decode(&failure) != nil || failure.Code == 0 {
 			return 0, outageError{fmt.Errorf("HTTP %d, and not from a node's REST API", r.status)}
 		}
-		return 0, refusal(failure.Message)
+		return 0, a.refusal(failure.Message)
 	}
 	text := cmp.Or(r.header.Get("Grpc-Metadata-X-Cosmos-Block-Height"), r.header.Get("X-Cosmos-Block-Height"), "0")
 	height, err := strconv.ParseInt(text, 10, 64)

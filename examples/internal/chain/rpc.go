@@ -65,7 +65,7 @@ func (a rpcAPI) call(ctx context.Context, method, path string, data []byte) (*rp
 	case err != nil:
 		return nil, err
 	case envelope.Error != nil: // From the RPC server, which never reached the chain's state.
-		return nil, outageError{fmt.Errorf("it says %.200q", envelope.Error.Message+": "+envelope.Error.Data)}
+		return nil, outageError{fmt.Errorf("it says %.200q", a.secrets.Replace(envelope.Error.Message+": "+envelope.Error.Data))}
 	case envelope.Result == nil || r.status != http.StatusOK:
 		return nil, outageError{fmt.Errorf("HTTP %d, and no result: is this its RPC address?", r.status)}
 	}
@@ -93,7 +93,7 @@ func (a rpcAPI) query(ctx context.Context, version, method string, request []byt
 	case result.Response == nil:
 		return nil, 0, errors.New("the reply has no response")
 	case result.Response.Code != 0:
-		return nil, 0, refusal(result.Response.Log)
+		return nil, 0, a.refusal(result.Response.Log)
 	}
 	return result.Response.Value, result.Response.Height, nil
 }

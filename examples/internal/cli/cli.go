@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"regexp"
 	"runtime/debug"
 	"strings"
 	"syscall"
@@ -100,11 +101,17 @@ func (c *Command) Execute(ctx context.Context, args []string, run func(ctx conte
 	return 1
 }
 
+var flagValue = regexp.MustCompile(`(-[\w-]+)=[^\s"]+`)
+
 func (c *Command) parse(args []string) error {
 	// A value read from a file or a Secret often ends in a newline.
 	err := c.Flags.ParseAll(args, func(f *pflag.Flag, value string) error { return c.Flags.Set(f.Name, strings.TrimSpace(value)) })
-	if err != nil || *c.help {
-		return asUsage(err)
+	if err != nil {
+		// The message may repeat a mistyped flag whole, and its value may be a secret.
+		return asUsage(errors.New(flagValue.ReplaceAllString(err.Error(), "$1=...")))
+	}
+	if *c.help {
+		return nil
 	}
 	c.Flags.VisitAll(func(f *pflag.Flag) {
 		if variable, value, ok := c.fromEnv(f); ok && !f.Changed && f.Name != "help" && err == nil {

@@ -30,6 +30,8 @@ func TestCommandLines(t *testing.T) {
 		{[]string{"--item", ""}, nil, 2, `"--item" flag: it is blank`},
 		{[]string{"--wait", "0"}, nil, 2, `"--wait" flag: it must be at least 1s`},
 		{nil, []string{"APP_LOG_LEVEL=loud"}, 2, "APP_LOG_LEVEL: "},
+		{[]string{"-name=SECRET"}, nil, 2, "in -name=... (see"},
+		{[]string{"--log-level", "--name=SECRET"}, nil, 2, `"--name=..."`},
 		{[]string{"fail"}, nil, 1, "app: one\\x1b[2J\n  two\n"},
 	} {
 		t.Run(fmt.Sprint(test.args, test.env), func(t *testing.T) {

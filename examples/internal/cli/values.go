@@ -78,10 +78,10 @@ func (c *Command) Duration(name string, d, minimum time.Duration, usage string) 
 	return &d
 }
 
-// ParseURL reads the address of an HTTP API, and drops trailing slashes. Its
+// ParseURL reads the address of an HTTP API. Its
 // errors do not repeat the text, which may hold a password.
 func ParseURL(text string) (*url.URL, error) {
-	u, err := url.Parse(strings.TrimRight(strings.TrimSpace(text), "/"))
+	u, err := url.Parse(strings.TrimSpace(text))
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
 		return nil, errors.New("it must be a URL that starts with http:// or https://")
 	}

@@ -213,6 +213,11 @@ func checkPasses(t *rapid.T) {
 		outcomes = rapid.SliceOfN(rapid.SampledFrom([]string{"", "", "refused", "request lost", "reply lost"}), 0, 6).Draw(t, "outcomes")
 		r.Apply = rapid.IntRange(0, 5).Draw(t, "dry") != 5
 
+		// The list of live leases would otherwise catch most spoiled replies by itself.
+		if rapid.Bool().Draw(t, "no list") {
+			w.node.Change(func(s *fakechain.State) { s.ListFails = true })
+		}
+
 		// An impostor calls every lease closed, and only its health gives it away.
 		impostor := rapid.IntRange(0, 11).Draw(t, "impostor") - 8
 		if impostor >= 0 {
@@ -233,6 +238,7 @@ func checkPasses(t *rapid.T) {
 		}
 	}
 
+	time.Sleep(time.Hour) // Until a wrong answer that a lease is live has been forgotten.
 	during, outcomes, r.Apply = nil, nil, true
 	w.heal()
 	for _, o := range w.cluster.All() {

@@ -44,6 +44,9 @@ type Reaper struct {
 	Log *slog.Logger
 	// Progress, if set, is told how far a step has come. Calls do not overlap.
 	Progress func(step string, done, total int)
+
+	seen   sightings
+	failed map[akash.LeaseID]bool // whose removal failed in the last pass
 }
 
 // Pass judges every lease, and removes those that have closed. After an error there
@@ -68,6 +71,8 @@ func (r *Reaper) Pass(ctx context.Context) (*Report, error) {
 	if err != nil {
 		report.Problem = "live leases without a workload were not looked for: " + err.Error()
 	}
+	r.seen.expire()
+	r.seen.note(live...)
 	r.survey(ctx, head, inventory, findings)
 	report.addAbsent(live, inventory)
 	r.reap(ctx, report)
@@ -115,6 +120,9 @@ func (r *Reaper) survey(ctx context.Context, head chain.Head, inventory Inventor
 func (r *Reaper) judge(f *Finding, lease chain.Lease, err error) {
 	f.State, f.ClosedOn = lease.State, lease.ClosedOn
 	closedFor := lease.Since(lease.ClosedOn)
+	if lease.State.Live() {
+		r.seen.note(lease)
+	}
 	switch {
 	case err != nil && !errors.Is(err, chain.ErrNotFound):
 		f.rule(Failed, "%v", err)
@@ -127,6 +135,8 @@ func (r *Reaper) judge(f *Finding, lease chain.Lease, err error) {
 		f.rule(Doubt, "the state %q is not known to be final", lease.State)
 	case lease.ClosedOn == 0 || lease.ClosedOn < lease.CreatedAt:
 		f.rule(Doubt, "the chain says it was created at block %d and closed at %d", lease.CreatedAt, lease.ClosedOn)
+	case lease.ClosedOn < r.seen.liveAt(f.Lease):
+		f.rule(Doubt, "the chain says it closed at block %d, and has said that it was live at %d", lease.ClosedOn, r.seen.liveAt(f.Lease))
 	case !slices.ContainsFunc(f.Objects, func(o Object) bool { return o.Deleting.IsZero() }):
 		last := f.Objects[len(f.Objects)-1]
 		f.rule(Terminating, "its %s has been terminating for %v; finalizers are left alone", last.Kind, max(0, time.Since(last.Deleting)).Round(time.Second))

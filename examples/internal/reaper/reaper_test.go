@@ -69,6 +69,45 @@ func TestLeasesThatHangDoNotHoldBackTheRest(t *testing.T) {
 	})
 }
 
+func TestALeaseThatWasLiveAfterItsSupposedCloseIsKept(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, node, _ := closedLeases(2)
+		show := func(dseq uint64, lease fakechain.Lease) {
+			node.Put(fakechain.ID{Owner: tenant, DSeq: dseq, GSeq: 1, OSeq: 1, Provider: provider}, lease)
+		}
+		show(1, fakechain.Lease{State: "active", CreatedAt: 1})
+		show(2, fakechain.Lease{State: "active", CreatedAt: 1})
+		// Between the list and the query, another backend takes over.
+		node.Change(func(s *fakechain.State) {
+			s.Asked = func(fakechain.ID) { show(1, fakechain.Lease{State: "closed", CreatedAt: 1, ClosedOn: 2}) }
+		})
+		expect(t.Context(), t, r, map[reaper.Verdict]int{reaper.Doubt: 1, reaper.Live: 1})
+
+		show(2, fakechain.Lease{State: "closed", CreatedAt: 1, ClosedOn: fakechain.Height + 1})
+		node.Change(func(s *fakechain.State) { s.Height += 10 })
+		expect(t.Context(), t, r, map[reaper.Verdict]int{reaper.Doubt: 1, reaper.Removed: 1})
+		time.Sleep(time.Hour)
+		expect(t.Context(), t, r, map[reaper.Verdict]int{reaper.Removed: 1})
+	})
+}
+
+func TestAWitnessThatHangsBoundsThePassAndHoldsBackNoOtherForEver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, _, _ := closedLeases(15)
+		other, witness, _ := closedLeases(15)
+		r.Witness = other.Node
+		witness.Change(func(s *fakechain.State) {
+			for id := range s.Leases {
+				if id.DSeq <= 10 {
+					s.Leases[id] = fakechain.Lease{Fault: fakechain.Hang}
+				}
+			}
+		})
+		expect(t.Context(), t, r, map[reaper.Verdict]int{reaper.Failed: 15})
+		expect(t.Context(), t, r, map[reaper.Verdict]int{reaper.Failed: 10, reaper.Removed: 5})
+	})
+}
+
 func TestAnInterruptStopsBetweenDeletions(t *testing.T) {
 	r, _, cluster := closedLeases(2)
 	ctx, cancel := context.WithCancel(t.Context())

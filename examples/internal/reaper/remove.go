@@ -4,19 +4,27 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
+	"github.com/keelson/keelson/examples/internal/akash"
 	"github.com/keelson/keelson/examples/internal/chain"
 )
+
+// maxUnanswered bounds a pass where the breaker cannot: each confirmation starts
+// with a health check, which closes it.
+const maxUnanswered = 10
 
 // reap takes the leases that the survey found closed, one at a time and oldest
 // first, up to the limit. A dry run does all of it but the deleting.
 func (r *Reaper) reap(ctx context.Context, report *Report) {
 	due := slices.DeleteFunc(slices.Clone(report.Findings), func(f *Finding) bool { return f.Verdict != WouldRemove })
+	last := map[bool]int{true: 1} // Leases that keep failing must not keep the others waiting.
 	slices.SortFunc(due, func(a, b *Finding) int {
-		return cmp.Or(cmp.Compare(a.ClosedOn, b.ClosedOn), cmp.Compare(a.Namespace, b.Namespace))
+		return cmp.Or(last[r.failed[a.Lease]]-last[r.failed[b.Lease]], cmp.Compare(a.ClosedOn, b.ClosedOn), cmp.Compare(a.Namespace, b.Namespace))
 	})
-	spent := 0
+	r.failed = map[akash.LeaseID]bool{}
+	spent, unanswered := 0, 0
 	var unhealthy error
 	for i, f := range due {
 		r.progress("confirming closed leases", i, len(due))
@@ -25,10 +33,17 @@ func (r *Reaper) reap(ctx context.Context, report *Report) {
 			continue
 		}
 		var evidence []any
+		if unanswered == maxUnanswered {
+			unhealthy = fmt.Errorf("not confirmed, because %d confirmations in a row have failed", maxUnanswered)
+		}
 		if unhealthy != nil { // Asking again could cost a timeout for each lease.
 			f.rule(Failed, "%v", unhealthy)
+			continue
+		}
+		if evidence, unhealthy = r.confirm(ctx, f); f.Verdict == Failed {
+			unanswered++
 		} else {
-			evidence, unhealthy = r.confirm(ctx, f)
+			unanswered = 0
 		}
 		switch {
 		case f.Verdict != WouldRemove:
@@ -38,6 +53,7 @@ func (r *Reaper) reap(ctx context.Context, report *Report) {
 			spent++
 			report.Deletions++
 		}
+		r.failed[f.Lease] = f.Verdict == Failed
 	}
 }
 
