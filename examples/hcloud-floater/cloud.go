@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
@@ -28,7 +29,8 @@ type cloud struct {
 	exit      func(error)
 
 	ips     listing[netip.Prefix, fipalloc.IP]
-	servers listing[string, string] // ids by name
+	servers listing[string, string]   // ids by name
+	running listing[string, struct{}] // the ids of addresses that have an action running
 	busy    atomic.Pointer[busyList]
 }
 
@@ -46,12 +48,14 @@ func newCloud(o *options, op *operator.Operator, log *slog.Logger, exit func(err
 	c = &cloud{log: log, maxAge: 2 * *o.syncInterval, exit: exit}
 	if c.provider, err = hetzner.New(hetzner.Config{
 		Token: o.token, Endpoint: o.endpoint, LabelSelector: o.floating.text, RequestsPerHour: o.requestsPerHour,
-		RequestTimeout: *o.timeout, ActionTimeout: *o.timeout, WrapTransport: op.Fence,
+		RequestTimeout: *o.timeout, ActionTimeout: *o.timeout,
+		WrapTransport: func(next http.RoundTripper) http.RoundTripper { return op.Fence(lastCheck{next}) },
 	}); err != nil {
 		flags := strings.NewReplacer("hetzner: ", "", "Config.Token", "the token of --hcloud-token or its file", "Config.Endpoint", "--hcloud-endpoint")
 		return nil, cli.Usagef("%s", flags.Replace(err.Error()))
 	}
-	c.ips.fetch, c.servers.fetch = c.listIPs, c.provider.Servers
+	c.ips.fetch, c.servers.fetch, c.running.fetch = c.listIPs, c.provider.Servers, c.listRunning
+	c.ips.limit, c.servers.limit = *o.syncInterval, *o.syncInterval
 	c.busy.Store(&busyList{})
 	c.allocator, err = fipalloc.New(c.provider, fipalloc.Config{
 		CallTimeout: 20*time.Second + 2**o.timeout, Logger: log, Hooks: op.Metrics.Allocator(name),
@@ -72,6 +76,18 @@ func (c *cloud) listIPs(ctx context.Context) (map[netip.Prefix]fipalloc.IP, erro
 		byPrefix[keyOf(ip.Prefix.Addr())] = ip
 	}
 	return byPrefix, err
+}
+
+func (c *cloud) listRunning(ctx context.Context) (map[string]struct{}, error) {
+	if err := c.allocator.Status().Err; err != nil {
+		return nil, err
+	}
+	ids, err := c.provider.Busy(ctx)
+	running := make(map[string]struct{}, len(ids))
+	for _, id := range ids {
+		running[id] = struct{}{}
+	}
+	return running, err
 }
 
 // check costs no request while other calls show that Hetzner answers. A leader
@@ -110,14 +126,15 @@ func (c *cloud) busySince(id string, t time.Time) bool {
 	return busy.listed.After(t) && slices.Contains(busy.ids, id)
 }
 
+var errRunning = errors.New("an earlier action on the address is still running")
+
 // settled returns an error unless an address is known to have no action running.
-func (c *cloud) settled(ctx context.Context, id string) error {
-	if err := c.allocator.Status().Err; err != nil {
-		return err
-	}
-	ids, err := c.provider.Busy(ctx)
-	if slices.Contains(ids, id) {
-		return errors.New("an earlier action on the address is still running")
+// It goes by a list that is newer than our last attach, the last sync, and maxAge.
+func (c *cloud) settled(ctx context.Context, id string, attached time.Time, maxAge time.Duration) error {
+	t := slices.MaxFunc([]time.Time{attached, c.busy.Load().listed, time.Now().Add(-maxAge)}, time.Time.Compare)
+	_, running, err := c.running.since(ctx, id, t)
+	if running {
+		return errRunning
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,9 +21,11 @@ import (
 	"github.com/keelson/keelson/examples/internal/operator"
 )
 
-// maxDoubts is how many probes in a row an optional resource may fail, for a
-// reason other than permission, before we do without it. One slip moves no address.
-const maxDoubts = 3
+// Doing without an optional resource can move addresses, so no slip may cause it.
+const (
+	maxRefusals = 3                // 403s or 404s that it takes to give up one that was readable
+	patience    = 30 * time.Second // how long the start waits for one that fails in another way
+)
 
 // A cluster knows which resources this account can read, and watches those.
 type cluster struct {
@@ -33,7 +36,8 @@ type cluster struct {
 	mu       sync.Mutex
 	readable map[string]bool // by resource; nil until the first probe
 	due      time.Time
-	doubts   int
+	refusals map[string]int // by resource, since it was last read
+	doubted  time.Time      // when the start first had to wait
 }
 
 // A need is one resource that placement reads.
@@ -64,7 +68,7 @@ func newCluster(o *options, op *operator.Operator) (*cluster, error) {
 	if !o.nodeSelector.Empty() {
 		withoutNodes = "--node-selector cannot be applied, and no address is placed"
 	}
-	c := &cluster{options: o, op: op, needs: []need{
+	c := &cluster{options: o, op: op, refusals: map[string]int{}, needs: []need{
 		{"", "services", true, "no address is placed", services.probe,
 			func(w *watcher) error { return services.join(w, &w.view.services, w.view.serviceKeys) }},
 		{"", "pods", true, "no address is placed", pods.probe,
@@ -88,46 +92,63 @@ func newCluster(o *options, op *operator.Operator) (*cluster, error) {
 // informer waits for ever, and MetalLB may be installed later.
 func (c *cluster) check(ctx context.Context, changed func(error)) error {
 	c.mu.Lock()
-	due, patient := !time.Now().Before(c.due), c.doubts < maxDoubts-1
+	due := !time.Now().Before(c.due)
 	c.mu.Unlock()
 	if !due {
 		return nil
 	}
-	readable, doubt, err := c.probe(ctx)
+	failures, err := c.probe(ctx)
 	if err != nil {
 		return err
 	}
 
 	c.mu.Lock()
-	if doubt != nil && patient {
-		c.doubts++
-		c.mu.Unlock()
-		return doubt
-	}
 	before := c.readable
-	c.readable, c.doubts, c.due = readable, 0, time.Now().Add(min(*c.syncInterval, time.Minute))
+	err = c.judge(failures, time.Now())
+	after := c.readable
 	c.mu.Unlock()
-	if before != nil && !maps.Equal(before, readable) {
-		changed(errors.Join(fmt.Errorf("what can be read has changed to %v", readable), doubt))
+	if before != nil && !maps.Equal(before, after) {
+		changed(fmt.Errorf("what can be read has changed to %v", after))
 	}
-	return nil
+	return err
 }
 
-// probe returns a doubt if an optional resource failed for an unexpected reason.
-func (c *cluster) probe(ctx context.Context) (readable map[string]bool, doubt, err error) {
-	readable = map[string]bool{}
+// probe returns the outcome for each resource, or an error if a required one failed.
+func (c *cluster) probe(ctx context.Context) (map[string]error, error) {
+	failures := map[string]error{}
 	for _, n := range c.needs {
 		err := n.probe(ctx)
-		denied := c.op.Denied(err, operator.Rule{Group: n.group, Resource: n.resource, Verbs: "list, watch"}, n.without)
-		switch readable[n.resource] = err == nil; {
+		c.op.Denied(err, operator.Rule{Group: n.group, Resource: n.resource, Verbs: "list, watch"}, n.without)
+		if err != nil && n.required {
+			return nil, fmt.Errorf("read %s: %w", n.resource, err)
+		}
+		failures[n.resource] = err
+	}
+	return failures, nil
+}
+
+// judge decides what is readable after a probe. In doubt a resource stays as it
+// was; at the start, when it was nothing yet, the doubt is returned. It needs c.mu.
+func (c *cluster) judge(failures map[string]error, now time.Time) error {
+	readable, next := map[string]bool{}, min(*c.syncInterval, time.Minute)
+	for resource, err := range failures {
+		switch {
 		case err == nil:
-		case n.required:
-			return nil, nil, fmt.Errorf("read %s: %w", n.resource, err)
-		case !denied && !apierrors.IsNotFound(err):
-			doubt = fmt.Errorf("read %s: %w", n.resource, err)
+			readable[resource], c.refusals[resource] = true, 0
+		case apierrors.IsForbidden(err) || apierrors.IsNotFound(err):
+			c.refusals[resource]++
+			if readable[resource] = c.readable[resource] && c.refusals[resource] < maxRefusals; readable[resource] {
+				next = min(next, 5*time.Second)
+			}
+		default:
+			if c.doubted = cmp.Or(c.doubted, now); c.readable == nil && now.Sub(c.doubted) < patience {
+				return fmt.Errorf("read %s: %w", resource, err)
+			}
+			readable[resource] = c.readable[resource]
 		}
 	}
-	return readable, doubt, nil
+	c.readable, c.due = readable, now.Add(next)
+	return nil
 }
 
 // watch returns informers, not yet running, for what the latest check could read.

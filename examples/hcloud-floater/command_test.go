@@ -57,7 +57,8 @@ func TestDryRunWithATokenFile(t *testing.T) {
 	w.pods("web", nodeB)
 	file := filepath.Join(t.TempDir(), "token")
 	w.must(nil, os.WriteFile(file, []byte(fakehcloud.Token+"\r\n"), 0o600))
-	r := w.start("--dry-run", "--hcloud-token=", "--hcloud-token-file", file, "--sync-interval=1s")
+	r := w.start("--dry-run", "--hcloud-token=", "--hcloud-token-file", file, "--sync-interval=1s",
+		"--leader-elect", "--leader-elect-namespace", w.ns) // It may not touch a Lease, so it would never lead.
 	w.says(r, "would attach 203.0.113.10 to node-b")
 	if w.syncs(); r.writes.Load() != 0 || strings.Count(r.Output(), "would attach") != 1 || strings.Contains(r.Output(), "[events]") {
 		t.Error("it wrote, or repeated itself")
@@ -97,6 +98,7 @@ func TestExits(t *testing.T) {
 		{"--node-selector=((", 2, "--node-selector"},
 		{"--metallb-namespace=a/b", 2, "--metallb-namespace"},
 		{"--sync-interval=0", 2, "--sync-interval"},
+		{"--hcloud-timeout=2562047h", 2, "--hcloud-timeout must be at most"},
 		{"--placement=random", 2, "--placement"},
 		{fakehcloud.Token, 2, "only flags"},
 	} {

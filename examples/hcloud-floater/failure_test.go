@@ -67,6 +67,12 @@ func TestQuickMovesOutlastLocks(t *testing.T) {
 		release := w.Hold(one)
 		w.service("web", ip12, ip11)
 		w.pods("web", nodeA, nodeB, nodeC)
+		w.Intercept(func(r *http.Request) (fault fakehcloud.Fault) {
+			if strings.HasSuffix(r.URL.Path, "floating_ips/actions") { // So only the lock tells of the action.
+				fault.Status = http.StatusInternalServerError
+			}
+			return fault
+		})
 		w.start("--hcloud-timeout=1s")
 		w.until("an assign meets a lock", func() bool {
 			return slices.ContainsFunc(w.Requests("assign"), func(r fakehcloud.Request) bool { return r.Status == http.StatusLocked })

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,8 +33,9 @@ type note struct {
 	followed announcement
 	server   string    // where our latest attach left it
 	attached time.Time // and when
-	unsure   bool      // that attach failed, so it may yet land
-	said     string    // the latest Event, which is not repeated
+	unsure   bool      // it may be elsewhere by now, or about to be
+	failed   setback
+	said     string // the latest Event, which is not repeated
 }
 
 func (f *floater) resync(ctx context.Context) ([]netip.Prefix, error) {
@@ -83,7 +83,7 @@ type round struct {
 // run returns when to look again, if time alone can change the outcome.
 func (r *round) run(ctx context.Context) (time.Duration, error) {
 	if len(r.holders) == 0 {
-		r.followed, r.said = announcement{}, ""
+		r.followed, r.said, r.unsure = announcement{}, "", true
 		return 0, nil
 	}
 	ip, err := r.cloud.ips.find(ctx, r.key)
@@ -99,12 +99,16 @@ func (r *round) run(ctx context.Context) (time.Duration, error) {
 
 	p := r.view.place(r.holders, r.followed, time.Now())
 	if r.followed = p.followed; p.node == "" {
+		r.unsure = true // Its server may be deleted, and come back under the same name.
 		if r.say(corev1.EventTypeWarning, "NoCandidate", "", "No node can serve %s, so it stays where it is", r) {
 			r.cmd.Log.InfoContext(ctx, "no node can serve an address, so it stays", "fip", r.String(), "service", r.holders[0].id())
 		}
 		return 0, nil
 	}
-	if err := r.attach(ctx, ip, p); err != nil {
+	if err := r.attach(ctx, ip, p); errors.Is(err, errOvertaken) {
+		r.cmd.Log.InfoContext(ctx, "dropped a move that is no longer wanted", "fip", r.String(), "node", p.node)
+		return minBackoff, nil
+	} else if err != nil {
 		if ctx.Err() == nil {
 			r.say(corev1.EventTypeWarning, "AttachFailed", p.node, "Could not attach %s to %s, and will retry: %v", r, p.node, err)
 		}
@@ -122,7 +126,7 @@ func (r *round) attach(ctx context.Context, ip finding[fipalloc.IP], p placement
 	if r.attached.After(ip.listed) {
 		current = r.server
 	}
-	unsure := r.unsure || r.cloud.busySince(id, r.attached)
+	r.unsure = r.unsure || r.cloud.busySince(id, r.attached)
 	switch {
 	case r.dryRun:
 		if move := server + " " + p.node; current != server && r.said != move {
@@ -130,27 +134,15 @@ func (r *round) attach(ctx context.Context, ip finding[fipalloc.IP], p placement
 			fmt.Fprintf(r.cmd.Stdout, "would attach %s to %s (server %s), %s\n", r, p.node, server, p.why)
 		}
 		return nil
-	case current == server && !unsure:
+	case current == server && !r.unsure:
+		r.failed = setback{}
 		if r.said != "Attached "+p.node {
 			r.said = "" // Its trouble is over, so the next is news.
 		}
 		return nil
 	}
 
-	// An address that looks right can still be carried off by an action in flight,
-	// ours or an earlier leader's. So it counts only if none was running before.
-	var pending error
-	if unsure {
-		pending = r.cloud.settled(ctx, id)
-	}
-	err = cmp.Or(r.cloud.allocator.Attach(ctx, id, server), pending)
-	r.server, r.attached, r.unsure = server, time.Now(), err != nil
-	switch {
-	case errors.Is(err, fipalloc.ErrNotFound):
-		r.cloud.ips.drop(r.key)
-	case errors.Is(err, fipalloc.ErrTargetNotFound):
-		r.cloud.servers.drop(p.node) // It may have been created again, with another id.
-	case err == nil:
+	if err = r.move(ctx, id, server, p.node); err == nil {
 		r.said = ""
 		r.say(corev1.EventTypeNormal, "Attached", p.node, "Attached %s to %s, %s", r, p.node, p.why)
 	}

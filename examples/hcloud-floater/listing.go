@@ -13,6 +13,7 @@ import (
 // share it, so that their number does not change the number of requests.
 type listing[K comparable, V any] struct {
 	fetch  func(context.Context) (map[K]V, error)
+	limit  time.Duration // the longest wait between lists for something that is missing
 	flight singleflight.Group
 
 	mu     sync.Mutex
@@ -41,7 +42,7 @@ func (l *listing[K, V]) refresh(ctx context.Context) error {
 		l.items, l.listed = items, started
 		maps.DeleteFunc(l.misses, func(key K, m miss) bool {
 			_, found := items[key]
-			return found || started.Sub(m.last) > 10*maxBackoff
+			return found || started.Sub(m.last) > l.limit+10*maxBackoff
 		})
 	}
 	return err
@@ -54,12 +55,33 @@ func (l *listing[K, V]) find(ctx context.Context, key K) (finding[V], error) {
 	if !stale {
 		return f, nil
 	}
+	err := l.share(ctx)
+	f, _ = l.look(key)
+	return f, err
+}
+
+// since looks something up in a list that was asked for at t or later.
+func (l *listing[K, V]) since(ctx context.Context, key K, t time.Time) (value V, found bool, err error) {
+	for err == nil {
+		l.mu.Lock()
+		item, listed := l.items[key]
+		fresh := !l.listed.Before(t)
+		l.mu.Unlock()
+		if fresh {
+			return item, listed, nil
+		}
+		err = l.share(ctx) // The list that it joins may have begun too early.
+	}
+	return value, false, err
+}
+
+// share is refresh, but joins one that is under way.
+func (l *listing[K, V]) share(ctx context.Context) error {
 	select {
 	case result := <-l.flight.DoChan("", func() (any, error) { return nil, l.refresh(ctx) }):
-		f, _ = l.look(key)
-		return f, result.Err
+		return result.Err
 	case <-ctx.Done():
-		return f, ctx.Err()
+		return ctx.Err()
 	}
 }
 
@@ -79,8 +101,9 @@ func (l *listing[K, V]) look(key K) (f finding[V], stale bool) {
 		l.misses = map[K]miss{}
 	}
 	l.misses[key] = m
-	f.retry = min(max(now.Sub(m.first), time.Second), maxBackoff)
-	return f, now.Sub(l.listed) >= max(f.retry/2, time.Second)
+	missing := now.Sub(m.first)
+	f.retry = min(max(missing, time.Second), l.limit)
+	return f, now.Sub(l.listed) >= min(max(missing/2, time.Second), l.limit)
 }
 
 // drop forgets something that has proved to be gone.

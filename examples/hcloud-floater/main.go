@@ -32,12 +32,13 @@ FLAGS
 
 Examples:
   HCLOUD_IP_FLOATER_HCLOUD_TOKEN=... hcloud-floater --leader-elect --metrics-address :8080
-  hcloud-floater --hcloud-token-file token --dry-run
-  hcloud-floater --hcloud-token-file token --placement legacy --node-selector role=edge
+  hcloud-floater --hcloud-token-file ~/hcloud-token --dry-run
+  hcloud-floater --hcloud-token-file ~/hcloud-token --placement legacy --node-selector role=edge
 `
 
 const (
 	workers    = 64 // so many actions can hang before another address has to wait
+	minBackoff = 500 * time.Millisecond
 	maxBackoff = 30 * time.Second
 )
 
@@ -110,7 +111,7 @@ func (a *app) serve(ctx context.Context) error {
 	f := &floater{app: a, view: w.view, notes: map[netip.Prefix]note{}}
 	if f.queue, err = informer.NewQueue(requeue.Config[netip.Prefix]{
 		Reconcile: f.reconcile, Resync: f.resync, ResyncPeriod: *a.syncInterval,
-		Workers: workers, Timeout: time.Minute + 6**a.timeout, MinBackoff: 500 * time.Millisecond, MaxBackoff: maxBackoff,
+		Workers: workers, Timeout: time.Minute + 6**a.timeout, MinBackoff: minBackoff, MaxBackoff: maxBackoff,
 		Logger: a.cmd.Log, Hooks: metrics.Queue[netip.Prefix](a.op.Metrics, name),
 	}, w.sources...); err != nil {
 		return err

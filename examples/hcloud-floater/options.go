@@ -17,6 +17,7 @@ import (
 const (
 	defaultServiceSelector = "hcloud-ip-floater.cstl.dev/ignore!=true"
 	maxToken               = 1024
+	maxTimeout             = time.Hour
 )
 
 type options struct {
@@ -64,7 +65,7 @@ func defineFlags(cmd *cli.Command) *options {
 	o.syncInterval = cmd.Duration("sync-interval", 5*time.Minute, time.Second, "how often to look for addresses that someone else has moved")
 	f.StringVar(&o.metalLBNamespace, "metallb-namespace", "", "where MetalLB's speakers and statuses are; by default anywhere")
 	f.String("metallb-config-name", "", "ignored, as it was by hcloud-ip-floater")
-	f.BoolVar(&o.dryRun, "dry-run", false, "print the moves instead of making them")
+	f.BoolVar(&o.dryRun, "dry-run", false, "print the moves instead of making them, and take no Lease")
 	return o
 }
 
@@ -81,6 +82,12 @@ func (o *options) complete(args []string) (err error) {
 	}
 	if o.metalLBNamespace = strings.ToLower(o.metalLBNamespace); o.metalLBNamespace != "" && validation.IsDNS1123Label(o.metalLBNamespace) != nil {
 		return cli.Usagef("--metallb-namespace: %.100q is not the name of a namespace", o.metalLBNamespace)
+	}
+	if *o.timeout > maxTimeout {
+		return cli.Usagef("--hcloud-timeout must be at most 1h")
+	}
+	if o.dryRun { // As the leader, it would keep the real replicas from working.
+		o.frame.LeaderElect = false
 	}
 	if o.requestsPerHour < 60 {
 		return cli.Usagef("--hcloud-requests-per-hour must be at least 60")

@@ -192,7 +192,7 @@ func FuzzParseProviderID(f *testing.F) {
 func TestAnyNumberOfMissesSharesAFewLists(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var lists atomic.Int32
-		l := &listing[int, int]{fetch: func(context.Context) (map[int]int, error) {
+		l := &listing[int, int]{limit: maxBackoff, fetch: func(context.Context) (map[int]int, error) {
 			lists.Add(1)
 			time.Sleep(100 * time.Millisecond)
 			return nil, nil

@@ -48,22 +48,33 @@ func newResource[L runtime.Object, In, Out object](client informer.Client[L], se
 // A page is a list of digests. Its parameter names them in errors.
 type page[Out object] struct{ internalversion.List }
 
-// List returns one small page, whatever was asked for. Where the server cannot
-// stream a list, an informer would otherwise get every whole object in one reply.
-func (r *resource[In, Out]) List(ctx context.Context, opts metav1.ListOptions) (*page[Out], error) {
+// List returns everything, whatever was asked for, and reads it in small pages.
+// Where the server cannot stream a list, an informer would otherwise get every
+// whole object in one reply. A list that expires half-way is an error.
+func (r *resource[In, Out]) List(ctx context.Context, _ metav1.ListOptions) (*page[Out], error) {
+	p := &page[Out]{}
+	for more := true; more; more = p.Continue != "" {
+		if err := r.extend(ctx, p); err != nil {
+			return nil, err
+		}
+	}
+	return p, nil
+}
+
+// extend adds the objects that follow p.Continue.
+func (r *resource[In, Out]) extend(ctx context.Context, p *page[Out]) error {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	list, err := r.list(ctx, metav1.ListOptions{LabelSelector: r.selector, Limit: pageSize, Continue: opts.Continue})
+	list, err := r.list(ctx, metav1.ListOptions{LabelSelector: r.selector, Limit: pageSize, Continue: p.Continue})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	position, err := meta.ListAccessor(list)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	p := &page[Out]{}
 	p.ResourceVersion, p.Continue = position.GetResourceVersion(), position.GetContinue()
-	return p, meta.EachListItem(list, func(item runtime.Object) error {
+	return meta.EachListItem(list, func(item runtime.Object) error {
 		if whole, ok := item.(In); ok {
 			p.Items = append(p.Items, r.digest(whole))
 		}

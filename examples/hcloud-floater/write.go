@@ -1,0 +1,111 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/keelson/keelson/fipalloc"
+)
+
+// A laterError names its own delay, so the breaker does not take it for an outage.
+type laterError struct {
+	error
+	after time.Duration
+}
+
+func (e *laterError) Unwrap() error             { return e.error }
+func (e *laterError) RetryAfter() time.Duration { return e.after }
+
+type delayer interface {
+	error
+	RetryAfter() time.Duration
+}
+
+var errOvertaken = &laterError{errors.New("the move is no longer wanted"), minBackoff}
+
+// A setback is the latest failure to attach an address. Any change to a pod or a
+// node cuts the queue's backoff short, and must not cost requests.
+type setback struct {
+	server    string
+	err       error
+	delay     time.Duration
+	notBefore time.Time
+}
+
+// move is write, unless that has just failed for the same server.
+func (r *round) move(ctx context.Context, id, server, nodeName string) error {
+	if r.failed.server != server {
+		r.failed = setback{server: server}
+	}
+	if left := time.Until(r.failed.notBefore); left > 0 {
+		return &laterError{r.failed.err, left}
+	}
+	err := r.write(ctx, id, server, nodeName)
+	if err == nil || errors.Is(err, errOvertaken) {
+		r.failed = setback{}
+		return err
+	}
+	r.failed.err = err
+	if later, ok := errors.AsType[delayer](err); ok {
+		r.failed.notBefore = time.Now().Add(later.RetryAfter())
+		return err
+	}
+	r.failed.delay = min(max(2*r.failed.delay, minBackoff), maxBackoff)
+	r.failed.notBefore = time.Now().Add(r.failed.delay * 3 / 4) // The queue's jitter takes up to a quarter.
+	r.queue.AddAfter(r.key, r.failed.delay)                     // Its own count includes the rounds that sent nothing.
+	return err
+}
+
+func (r *round) write(ctx context.Context, id, server, nodeName string) error {
+	// An address that looks right can still be carried off by an action in flight,
+	// ours or an earlier leader's. So it counts only if none was running before.
+	var pending error
+	if r.unsure {
+		pending = r.cloud.settled(ctx, id, r.attached, max(r.failed.delay/2, time.Second))
+	}
+	if errors.Is(pending, errRunning) {
+		return pending
+	}
+	if r.floating.text != "" { // Its labels may have changed since the sync.
+		switch ip, selected, err := r.cloud.ips.since(ctx, r.key, time.Now().Add(-time.Second)); {
+		case err != nil:
+			return err
+		case !selected || ip.ID != id:
+			return errOvertaken
+		}
+	}
+
+	ctx = context.WithValue(ctx, wantedKey{}, func() bool {
+		holders := r.view.holders(r.key)
+		return len(holders) > 0 && r.view.place(holders, r.followed, time.Now()).node == nodeName
+	})
+	err := cmp.Or(r.cloud.allocator.Attach(ctx, id, server), pending)
+	r.server, r.attached, r.unsure = server, time.Now(), err != nil
+	switch {
+	case errors.Is(err, fipalloc.ErrNotFound):
+		r.cloud.ips.drop(r.key)
+	case errors.Is(err, fipalloc.ErrTargetNotFound):
+		r.cloud.servers.drop(nodeName) // It may have been created again, with another id.
+	}
+	return err
+}
+
+// wantedKey finds, in a context, the func() bool that says whether to write.
+type wantedKey struct{}
+
+// lastCheck stops a write that is no longer wanted. It is a transport because locks
+// and the budget can hold a request back for seconds after the decision.
+type lastCheck struct{ next http.RoundTripper }
+
+func (c lastCheck) RoundTrip(req *http.Request) (*http.Response, error) {
+	if wanted, ok := req.Context().Value(wantedKey{}).(func() bool); ok && req.Method != http.MethodGet && !wanted() {
+		if req.Body != nil {
+			_ = req.Body.Close() // It is in memory.
+		}
+		return nil, errOvertaken
+	}
+	return c.next.RoundTrip(req)
+}
