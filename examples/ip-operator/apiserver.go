@@ -3,11 +3,13 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/cache"
@@ -18,7 +20,7 @@ import (
 // An apiServer is the real cluster. It never patches, which the stock chart does not grant.
 type apiServer struct {
 	*app
-	claims dynamic.ResourceInterface
+	claims dynamic.NamespaceableResourceInterface
 }
 
 func (a *apiServer) create(ctx context.Context, s *corev1.Service) (string, error) {
@@ -61,12 +63,20 @@ func (a *apiServer) remove(ctx context.Context, s *corev1.Service, cached *claim
 // caches move apart, so another replica's Service can be seen before its claim.
 func (a *apiServer) confirm(ctx context.Context, name string, cached *claim) error {
 	// Unlike a get, a list tells a missing object from a missing CRD.
-	live, err := a.claims.List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
+	named := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
+	live, err := a.claims.List(ctx, named)
+	if apierrors.IsForbidden(err) {
+		live, err = a.claims.Namespace(a.manifestNamespace).List(ctx, named)
+	}
 	if err != nil {
 		return err
 	}
-	if len(live.Items) > 0 && (cached == nil || cached.ResourceVersion != live.Items[0].GetResourceVersion()) {
+	here := slices.IndexFunc(live.Items, func(c unstructured.Unstructured) bool { return c.GetNamespace() == a.manifestNamespace })
+	switch {
+	case here >= 0 && (cached == nil || cached.ResourceVersion != live.Items[here].GetResourceVersion()):
 		return errStale
+	case here < 0 && len(live.Items) > 0:
+		return fmt.Errorf("--k8s-manifest-ns is %s, but ProviderLeasedIP %s is in the namespace %s", a.manifestNamespace, name, live.Items[0].GetNamespace())
 	}
 	// A misspelt namespace has no claims either.
 	namespace, err := a.kube.CoreV1().Namespaces().Get(ctx, a.manifestNamespace, metav1.GetOptions{})

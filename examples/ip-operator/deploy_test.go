@@ -1,11 +1,7 @@
 package main
 
 import (
-	"bytes"
-	"errors"
-	"io"
 	"log/slog"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -20,12 +16,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
 	"github.com/keelson/keelson/examples/internal/cli"
+	"github.com/keelson/keelson/internal/controlplane"
 	"github.com/keelson/keelson/internal/testenv"
 )
 
@@ -48,8 +44,8 @@ func stockAccount(w *world) *rest.Config {
 
 // manifestAccount applies deploy/rbac.yaml as it is, and returns its account.
 func manifestAccount(w *world) *rest.Config {
-	for _, object := range readManifests(w, "rbac.yaml") {
-		if err := w.apply(object, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
+	for _, object := range controlplane.Manifests(w, "deploy/rbac.yaml") {
+		if err := w.apply(object); !apierrors.IsAlreadyExists(err) {
 			must(w, err)
 		}
 	}
@@ -72,42 +68,24 @@ func manifestAccount(w *world) *rest.Config {
 	return config
 }
 
-func readManifests(tb testing.TB, name string) (objects []*unstructured.Unstructured) {
-	text, err := os.ReadFile("deploy/" + name)
-	must(tb, err)
-	for decoder := yaml.NewYAMLToJSONDecoder(bytes.NewReader(text)); ; {
-		object := &unstructured.Unstructured{}
-		err := decoder.Decode(object)
-		if errors.Is(err, io.EOF) {
-			return objects
-		}
-		must(tb, err)
-		objects = append(objects, object)
-	}
-}
-
-func (w *world) apply(object *unstructured.Unstructured, opts metav1.CreateOptions) error {
+func (w *world) apply(object *unstructured.Unstructured) error {
 	resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
-	opts.FieldValidation = metav1.FieldValidationStrict
+	opts := metav1.CreateOptions{FieldValidation: metav1.FieldValidationStrict}
 	_, err := dynamic.NewForConfigOrDie(w.Admin).Resource(resource).Namespace(object.GetNamespace()).Create(w.Context(), object, opts)
 	return err
 }
 
 func TestManifestsPassADryRunAndFitTheFlags(t *testing.T) {
 	w := newIdleWorld(t, stockAccount)
-	files, _, err := unstructured.NestedStringSlice(readManifests(t, "kustomization.yaml")[0].Object, "resources")
-	must(t, err)
+	objects := controlplane.Manifests(t, "deploy")
+	w.DryRun(t, objects)
 	var deployment appsv1.Deployment
-	for _, file := range files {
-		for _, object := range readManifests(t, file) {
-			object.SetName(object.GetName() + "-dry") // Other tests create the roles.
-			must(t, w.apply(object, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}))
-			if object.GetKind() == "Deployment" {
-				must(t, runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &deployment))
-			}
-			if text, _ := object.MarshalJSON(); strings.Contains(string(text), `"*"`) {
-				t.Errorf("%s has a wildcard", object.GetName())
-			}
+	for _, object := range objects {
+		if object.GetKind() == "Deployment" {
+			must(t, runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &deployment))
+		}
+		if text, _ := object.MarshalJSON(); strings.Contains(string(text), `"*"`) {
+			t.Errorf("%s has a wildcard", object.GetName())
 		}
 	}
 

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -28,15 +29,16 @@ type machine struct {
 	lag       [2][]func() // the events that each cache has yet to see
 	queued    map[string]bool
 	faulty    bool
-	told      map[types.UID]string // the addresses that the provider could have seen
+	time      time.Time
+	told      map[string]string // the addresses that the provider could have seen
 }
 
 func newMachine(t *rapid.T) *machine {
 	m := &machine{
 		t: t, endpoints: map[string]endpoint{}, live: map[string]*claim{}, stored: map[string]*corev1.Service{},
-		queued: map[string]bool{}, told: map[types.UID]string{},
+		queued: map[string]bool{}, told: map[string]string{},
 	}
-	m.reconciler = &reconciler{cluster: m, provider: provider, pool: defaultPool, namespace: "lease", view: view{
+	m.reconciler = &reconciler{now: func() time.Time { return m.time }, cluster: m, provider: provider, pool: defaultPool, namespace: "lease", view: view{
 		claims: cache.NewIndexer(cache.MetaNamespaceKeyFunc, claimIndexes), services: cache.NewIndexer(cache.MetaNamespaceKeyFunc, serviceIndexes),
 	}}
 	return m
@@ -163,10 +165,11 @@ func (m *machine) wander(n int) {
 
 func (m *machine) checkPromises() {
 	for _, s := range m.stored {
-		if told := m.told[s.UID]; told != "" && told != address(s) {
+		id := string(s.UID) + sharingKey(s)
+		if told := m.told[id]; told != "" && told != address(s) {
 			m.t.Fatalf("%s was reported at %s, and now has %q", s.Name, told, address(s))
 		} else if settled(s) {
-			m.told[s.UID] = address(s)
+			m.told[id] = address(s)
 		}
 	}
 }

@@ -71,9 +71,13 @@ func run(ctx context.Context, cmd *cli.Command, o *options, words []string) erro
 	if err != nil {
 		return err
 	}
-	flag, address := a.listenAddress(ctx)
+	flag, address, err := a.listenAddress(ctx)
+	if err != nil {
+		return err
+	}
 	a.log.InfoContext(ctx, "starting", "version", cli.Version(), "provider", o.provider, "address", address)
-	return a.frame.Run(ctx, a.deps, a.cluster.Run, a.cluster.Guard(a.runSession), operator.Serve(flag, address, a.routes()))
+	sessions := a.cluster.Guard(func(open context.Context) error { return a.runSession(ctx, open) })
+	return a.frame.Run(ctx, a.deps, a.cluster.Run, sessions, operator.Serve(flag, address, a.routes()))
 }
 
 func newApp(cmd *cli.Command, o *options) (a *app, err error) {

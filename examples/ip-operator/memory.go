@@ -33,6 +33,12 @@ func (m *memory[T]) set(key string, list []T) {
 	}
 }
 
+func (m *memory[T]) clear() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.lists = nil
+}
+
 // A write was sent to a Service, and may have happened.
 type write struct {
 	service cache.ObjectName

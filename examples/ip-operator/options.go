@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -122,38 +124,53 @@ func (o *options) validate(words []string) error {
 	if o.failureLimit < 0 || o.entryLimit < 0 {
 		return cli.Usagef("--event-failure-limit and --ignore-list-entry-limit cannot be negative")
 	}
+	host := strings.ToLower(strings.TrimSpace(o.restAddress))
+	if ip, err := netip.ParseAddr(strings.Trim(host, "[]")); err == nil {
+		host = ip.String()
+	} else if host != "" && (len(validation.IsDNS1123Subdomain(host)) > 0 || strings.Trim(host, "0123456789.") == "") {
+		return cli.Usagef("--rest-address: %q is not an IP address or a host name; the port goes in --rest-port", o.restAddress)
+	}
+	o.restAddress = host
 	return operator.CheckAddress("--listen", o.listen)
 }
 
 // listenAddress returns where to serve the provider, and the flag that changes it.
-func (a *app) listenAddress(ctx context.Context) (flag, address string) {
+func (a *app) listenAddress(ctx context.Context) (flag, address string, err error) {
 	if a.listen != "" {
-		return "--listen", a.listen
+		return "--listen", a.listen, nil
 	}
 	port := int(a.restPort)
 	if !a.flags.Changed("rest-port") && a.podName != "" && a.podNamespace != "" {
-		port = cmp.Or(a.podPort(ctx), port)
+		named, err := a.podPort(ctx)
+		if err != nil {
+			return "", "", err
+		}
+		port = cmp.Or(named, port)
 	}
-	return "--rest-address or --rest-port", net.JoinHostPort(a.restAddress, strconv.Itoa(port))
+	return "--rest-address or --rest-port", net.JoinHostPort(a.restAddress, strconv.Itoa(port)), nil
 }
 
 // podPort returns the port that the chart gave this pod, or 0.
-func (a *app) podPort(ctx context.Context) int {
+func (a *app) podPort(ctx context.Context) (int, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	pod, err := a.kube.CoreV1().Pods(a.podNamespace).Get(ctx, a.podName, metav1.GetOptions{})
-	if err != nil {
-		if !a.frame.Denied(err, operator.Rule{Resource: "pods", Verbs: "get"}, "the default port is used") {
-			a.log.WarnContext(ctx, "cannot read this pod, so the default port is used", "err", err)
-		}
-		return 0
+	switch {
+	case err == nil:
+	case a.frame.Denied(err, operator.Rule{Resource: "pods", Verbs: "get"}, "the default port is used"):
+		return 0, nil
+	case apierrors.IsNotFound(err), apierrors.IsForbidden(err):
+		a.log.WarnContext(ctx, "cannot read this pod, so the default port is used", "err", err)
+		return 0, nil
+	default: // A guess would last as long as the process.
+		return 0, fmt.Errorf("read this pod's port, since --rest-port is not set: %w", err)
 	}
 	for _, container := range pod.Spec.Containers {
 		for _, port := range container.Ports {
 			if container.Name == "operator-ip" && port.Name == "rest" {
-				return int(port.ContainerPort)
+				return int(port.ContainerPort), nil
 			}
 		}
 	}
-	return 0
+	return 0, nil
 }

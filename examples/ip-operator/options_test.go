@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keelson/keelson/examples/internal/cli"
+	"github.com/keelson/keelson/internal/testenv"
 )
 
 // parse goes no further than the flags.
@@ -55,6 +56,7 @@ func TestBadUsageNamesItsCause(t *testing.T) {
 		"--provider=akash1typo": "--provider", "hostname-operator": "unexpected words", "--k8s-manifest-ns=": "--k8s-manifest-ns",
 		"--metal-lb-pool=a/b": "--metal-lb-pool", "--metal-lb-endpoint=metallb": "--metal-lb-endpoint", "--metal-lb-endpoint=https://a:1": "--metal-lb-endpoint",
 		"--dns-server=dns": "--dns-server", "--listen=8086": "--listen", "--rest-port=65536": "--rest-port", "--retry-delay=0": "--retry-delay",
+		"--rest-address=127.0.0.1:80": "--rest-address", "--rest-address=127.0.0.256": "--rest-address",
 		"--event-failure-limit=-1": "--event-failure-limit",
 	} {
 		if _, status, output := parse(t, "--provider="+provider, arg); status != 2 || !strings.Contains(output, want) {
@@ -83,4 +85,13 @@ func TestThePortIsReadFromThePod(t *testing.T) {
 	r.cmd.Env = append(r.cmd.Env, fmt.Sprint("AP_POD_NAME=", pod.Name), "AP_POD_NAMESPACE=akash-services")
 	r.launch(w.account, "provider-services", "operator", "ip")
 	r.awaitStatus(r.api+"/health", http.StatusOK)
+}
+
+func TestAPodThatCannotBeReadIsNotTakenForTheDefaultPort(t *testing.T) {
+	r := newIdleWorld(t, stockAccount).prepare()
+	r.cutOff.Store(true)
+	r.launch(r.proxied(), "--pod-name=operator-ip", "--pod-namespace=akash-services")
+	if testenv.Receive(t, "an exit", r.Exited()); r.ExitCode() != 1 || !strings.Contains(r.Output(), "read this pod's port") {
+		t.Errorf("it exited with %d", r.ExitCode())
+	}
 }

@@ -159,7 +159,7 @@ func TestSomebodyElsesPinIsLeftAlone(t *testing.T) {
 		s := web(leaseNumber(1), "a", 80).original()
 		pinTo(s)
 		before := s.String()
-		if steer(s, home{ip: "192.0.2.2"}, "public", true); s.String() != before {
+		if steer(s, home{IP: "192.0.2.2"}, "public", true); s.String() != before {
 			t.Errorf("%s: got %v", name, s)
 		}
 	}

@@ -17,6 +17,8 @@ import (
 // errStale means that the cache was behind. It is no failure: the event is on its way.
 var errStale = errors.New("the cache is behind")
 
+var errWaiting = errors.New("the key has other Services still to settle")
+
 // recheck is how soon a key runs again after errStale, should no event queue it.
 const recheck = time.Second
 
@@ -38,8 +40,10 @@ type reconciler struct {
 	view
 	cluster                   cluster
 	provider, pool, namespace string
+	now                       func() time.Time
 
 	unseen   memory[write]
+	unheld   memory[unheldPin]
 	reported memory[string] // the failures that have their Event
 }
 
@@ -51,13 +55,14 @@ func (r *reconciler) reconcile(ctx context.Context, key string) (requeue.Result,
 	} else if err != nil {
 		return requeue.Result{}, err
 	}
-	claims, to := r.claimsBy(byKey, key), r.homeOf(key)
+	claims := r.claimsBy(byKey, key)
+	homes, patience := r.expire(key, r.homesOf(key))
 	shared := len(claims) > 1 || len(r.servicesBy(byKey, key)) > 0
 	var (
 		unmet    []*claim
 		failures []*claimError
 		errs     []error
-		result   requeue.Result
+		result   = requeue.Result{After: patience}
 	)
 	note := func(c *claim, err error) {
 		if err != nil && c != nil {
@@ -85,7 +90,7 @@ func (r *reconciler) reconcile(ctx context.Context, key string) (requeue.Result,
 			holders = append(holders, c)
 			continue
 		}
-		err := r.meet(ctx, c, to, len(claims) > 1)
+		err := r.meet(ctx, c, r.choose(c, homes), len(claims) > 1)
 		note(c, err)
 		unsure = unsure || err != nil && s != nil && sharingKey(s) == key
 	}
@@ -93,13 +98,16 @@ func (r *reconciler) reconcile(ctx context.Context, key string) (requeue.Result,
 		if s := r.service(c.service); unsure && s != nil && !settled(s) {
 			note(c, errStale)
 		} else {
-			note(c, r.meet(ctx, c, to, shared))
+			note(c, r.meet(ctx, c, r.choose(c, homes), shared))
 		}
 	}
 	for _, s := range r.servicesBy(byKey, key) {
 		note(nil, r.sweep(ctx, s, claims, unmet))
 	}
 	r.report(ctx, key, failures)
+	if len(errs) > 0 && result.After > 0 {
+		errs = append(errs, errWaiting) // An error voids the result, and a terminal one is not retried.
+	}
 	return result, errors.Join(errs...)
 }
 
@@ -123,13 +131,22 @@ func (r *reconciler) meet(ctx context.Context, c *claim, to home, shared bool) e
 	if have.DeletionTimestamp != nil {
 		return nil // It is created again once it has gone.
 	}
-	want := have.DeepCopy()
+	want, owed := have.DeepCopy(), displaced(have)
 	if c.shape(want); sharingKey(have) != c.key {
-		// The Service has changed hands, and its address is another key's.
-		if unpin(want); to.ip != "" {
+		// The Service changes hands, and its address is another key's.
+		if h := homeAt(have); h.IP != "" && sharingKey(have) != "" {
+			h.Apart = slices.ContainsFunc(r.homesOf(sharingKey(have)), func(other home) bool { return other.IP == h.IP && other.Apart })
+			owed[sharingKey(have)] = h
+		}
+		delete(owed, c.key)
+		if to.IP == "" && r.mustVacate(c, have, owed) {
+			return r.vacate(ctx, c, have, owed)
+		}
+		if unpin(want); to.IP != "" {
 			want.Annotations[annotationJoining] = undecided
 		}
 	}
+	r.recordDisplaced(want, owed)
 	if steer(want, to, r.pool, shared); equality.Semantic.DeepEqual(have, want) {
 		return nil
 	}
@@ -166,11 +183,7 @@ func (r *reconciler) sweep(ctx context.Context, s *corev1.Service, claims, unmet
 	if named != nil && named.key == sharingKey(s) && !slices.Contains(claims, named) {
 		return errStale // It changed during this pass, and has not been met.
 	}
-	inherits := func(c *claim) bool {
-		return c == named || slices.ContainsFunc(s.Spec.Ports, func(p corev1.ServicePort) bool {
-			return p.Port == c.externalPort && p.Protocol == c.protocol
-		})
-	}
+	inherits := func(c *claim) bool { return c == named || listensAs(s, c) }
 	if named != nil && named.err != nil || slices.ContainsFunc(unmet, inherits) {
 		return nil
 	}

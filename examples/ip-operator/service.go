@@ -62,6 +62,11 @@ func versionOf(s *corev1.Service) string {
 
 func sharingKey(s *corev1.Service) string { return s.Annotations[annotationKey] }
 
+// listensAs reports whether s has the port and protocol that c asks for.
+func listensAs(s *corev1.Service, c *claim) bool {
+	return slices.ContainsFunc(s.Spec.Ports, func(p corev1.ServicePort) bool { return p.Port == c.externalPort && p.Protocol == c.protocol })
+}
+
 // claimName returns the name that a provider gives the claim for s.
 func claimName(s *corev1.Service) string {
 	var port corev1.ServicePort

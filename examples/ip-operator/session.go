@@ -73,19 +73,21 @@ func (a *app) checkCaches(ctx context.Context) error {
 }
 
 // runSession fills new caches, and works from them whenever the replica may.
-func (a *app) runSession(ctx context.Context) error {
-	claimClient := a.dynamic.Resource(*a.served.Load()).Namespace(a.manifestNamespace)
+// The process is shutting down once its context has ended.
+func (a *app) runSession(process, ctx context.Context) error {
+	allClaims := a.dynamic.Resource(*a.served.Load())
+	claimClient := allClaims.Namespace(a.manifestNamespace)
 	serviceClient := a.kube.CoreV1().Services("")
 	claims := newInformer(claimClient, &unstructured.Unstructured{}, claimIndexes)
 	services := newInformer(serviceClient, &corev1.Service{}, serviceIndexes)
-	if err := errors.Join(claims.SetTransform(toClaim), services.SetTransform(trimService)); err != nil {
+	if err := errors.Join(claims.SetTransform(toClaim(a.provider)), services.SetTransform(trimService)); err != nil {
 		return err
 	}
 
 	s := &session{view: view{claims: claims.GetIndexer(), services: services.GetIndexer()}}
 	r := &reconciler{
 		view: s.view, provider: a.provider, pool: a.pool, namespace: a.manifestNamespace,
-		cluster: &apiServer{app: a, claims: claimClient},
+		cluster: &apiServer{app: a, claims: allClaims}, now: time.Now,
 	}
 	var err error
 	if s.queue, err = informer.NewQueue(requeue.Config[string]{
@@ -108,9 +110,14 @@ func (a *app) runSession(ctx context.Context) error {
 	running.Go(func() {
 		<-ctx.Done()
 		a.session.Store(nil)
-		a.deps.Reset(context.Cause(ctx))
+		if process.Err() == nil {
+			a.deps.Reset(context.Cause(ctx))
+		}
 	})
-	return a.deps.Guard(a.frame.Lead(s.queue.Run))(ctx)
+	return a.deps.Guard(a.frame.Lead(func(ctx context.Context) error {
+		r.unheld.clear() // An outage of MetalLB does not count against a pin.
+		return s.queue.Run(ctx)
+	}))(ctx)
 }
 
 func newInformer[L runtime.Object](client informer.Client[L], example runtime.Object, indexes cache.Indexers) cache.SharedIndexInformer {

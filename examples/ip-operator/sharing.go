@@ -1,7 +1,7 @@
 package main
 
 import (
-	"slices"
+	"cmp"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,6 +17,8 @@ import (
 const (
 	annotationJoining = "keelson/joining" // the address of our pin, or undecided
 	undecided         = "undecided"
+	annotationApart   = "keelson/joining-apart" // The pin is this port's own address, whatever its siblings have.
+	annotationOurPool = "keelson/joining-pool"  // the pool that we named along with the pin
 )
 
 // pin returns the address that this operator has asked for, if any.
@@ -37,57 +39,42 @@ func settled(s *corev1.Service) bool {
 	return address(s) != "" && (s.Annotations[annotationJoining] == "" || pin(s) == address(s))
 }
 
-// A home is the address of one sharing key. It is zero while there is none.
-type home struct {
-	ip   string
-	pool string // as its holder asked for it: MetalLB refuses a pin outside the pool named
-}
-
-// homeOf prefers the address of a Service that stays, then of one that is being
-// replaced, then an address that is being moved to, then any.
-func (v view) homeOf(key string) home {
-	services := v.servicesBy(byKey, key)
-	for _, staying := range []bool{true, false} {
-		for _, s := range services {
-			if settled(s) && v.wanted(s) == staying {
-				return home{address(s), s.Annotations[annotationPool]}
-			}
-		}
-	}
-	for _, s := range services {
-		lost := slices.ContainsFunc(v.servicesBy(byAddress, pin(s)), func(holder *corev1.Service) bool { return sharingKey(holder) != key })
-		if pin(s) != "" && !lost {
-			return home{pin(s), s.Annotations[annotationPool]}
-		}
-	}
-	for _, s := range services {
-		if address(s) != "" {
-			return home{address(s), s.Annotations[annotationPool]}
-		}
-	}
-	return home{}
-}
-
 // steer sets the annotations that lead s home. A new Service is shared if it is not
 // its key's only one.
 func steer(s *corev1.Service, to home, pool string, shared bool) {
-	stays := settled(s) || pinnedByOthers(s) || to.ip != "" && address(s) == to.ip
+	ours := s.Annotations[annotationPool] == s.Annotations[annotationOurPool] || s.Annotations[annotationPool] == pool && pool != defaultPool
+	theirs := s.Annotations["metallb.io/address-pool"] // a pool that somebody else has chosen
+	if !ours {
+		theirs = cmp.Or(theirs, s.Annotations[annotationPool])
+	}
+	elsewhere := theirs != "" && theirs != cmp.Or(to.From, to.Pool, pool)
+	stays := settled(s) || pinnedByOthers(s) || to.IP != "" && (address(s) == to.IP || elsewhere)
 	joining := s.Annotations[annotationJoining] != ""
 	unpin(s)
-	switch {
-	case stays:
-	case to.ip != "":
-		metav1.SetMetaDataAnnotation(&s.ObjectMeta, annotationJoining, to.ip)
-		s.Annotations[annotationPin] = to.ip
-		if delete(s.Annotations, annotationPool); to.pool != "" {
-			s.Annotations[annotationPool] = to.pool
+	if stays {
+		return
+	}
+	ask := to.Pool
+	if to.IP != "" {
+		metav1.SetMetaDataAnnotation(&s.ObjectMeta, annotationJoining, to.IP)
+		if s.Annotations[annotationPin] = to.IP; to.Apart {
+			s.Annotations[annotationApart] = "true"
 		}
-	default:
+	} else {
 		if joining || shared && s.ResourceVersion == "" {
 			metav1.SetMetaDataAnnotation(&s.ObjectMeta, annotationJoining, undecided)
 		}
 		if pool != defaultPool {
-			metav1.SetMetaDataAnnotation(&s.ObjectMeta, annotationPool, pool)
+			ask = pool
+		}
+	}
+	if theirs != "" {
+		return
+	}
+	if delete(s.Annotations, annotationPool); ask != "" {
+		metav1.SetMetaDataAnnotation(&s.ObjectMeta, annotationPool, ask)
+		if to.IP != "" {
+			s.Annotations[annotationOurPool] = ask
 		}
 	}
 }
@@ -98,4 +85,6 @@ func unpin(s *corev1.Service) {
 		delete(s.Annotations, annotationPin)
 	}
 	delete(s.Annotations, annotationJoining)
+	delete(s.Annotations, annotationOurPool)
+	delete(s.Annotations, annotationApart)
 }

@@ -19,6 +19,7 @@ const (
 	byNamespace = "namespace"
 	byAddress   = "address"
 	byPin       = "pin"
+	byDisplaced = "displaced"
 )
 
 var claimIndexes = cache.Indexers{
@@ -31,6 +32,7 @@ var serviceIndexes = cache.Indexers{
 	byNamespace: index(func(s *corev1.Service) []string { return only(managed(s), s.Namespace) }),
 	byPin:       index(func(s *corev1.Service) []string { return only(pin(s) != "", pin(s)) }),
 	byAddress:   index(addresses),
+	byDisplaced: index(displacedKeys),
 }
 
 func index[T any](values func(T) []string) cache.IndexFunc {
@@ -97,15 +99,18 @@ func (v view) wanted(s *corev1.Service) bool {
 // keysOfClaim includes the keys of the Service that c asks for, and of its rivals for it.
 func (v view) keysOfClaim(c *claim) []string {
 	keys := append(v.keysWanting(c.service), c.key)
+	keys = append(keys, v.keysRecording(c.key)...)
 	if s := v.service(c.service); s != nil && managed(s) {
 		keys = append(keys, sharingKey(s))
 	}
 	return keys
 }
 
-// keysOfService includes the keys that want the name or the address of s.
+// keysOfService includes the keys that want the name or the address of s, and
+// those on either side of a takeover.
 func (v view) keysOfService(s *corev1.Service) []string {
 	keys := append(v.keysWanting(cache.MetaObjectToName(s)), only(managed(s), sharingKey(s))...)
+	keys = slices.Concat(keys, displacedKeys(s), v.keysRecording(sharingKey(s)))
 	for _, ip := range addresses(s) {
 		for _, pinned := range v.servicesBy(byPin, ip) {
 			keys = append(keys, sharingKey(pinned))
