@@ -90,7 +90,7 @@ func (r *reconciler) reconcile(ctx context.Context, key string) (requeue.Result,
 			holders = append(holders, c)
 			continue
 		}
-		err := r.meet(ctx, c, r.choose(c, homes), len(claims) > 1)
+		err := r.meet(ctx, c, r.choose(c, homes), shared)
 		note(c, err)
 		unsure = unsure || err != nil && s != nil && sharingKey(s) == key
 	}

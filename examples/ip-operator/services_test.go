@@ -127,8 +127,7 @@ func TestOnlyOurOrphansAreSwept(t *testing.T) {
 func TestAMisspeltNamespaceDeletesNothing(t *testing.T) {
 	w := newWorld(t, stockAccount)
 	e := web(w.lease(), "a", 80)
-	w.declare(e)
-	w.plant(e.original(), "192.0.2.7")
+	w.plant(e.original(), "192.0.2.7") // With no claim anywhere, only the namespace gives it away.
 	r := w.open("--k8s-manifest-ns=laese")
 	testenv.Eventually(t, "it says why", func() bool { return strings.Contains(r.Output(), "--k8s-manifest-ns: namespaces") })
 	if w.service(e) == nil || r.writes.Load() != 0 {
