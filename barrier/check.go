@@ -18,7 +18,7 @@ type check struct {
 	name      string
 	call      func(context.Context) error
 	abandoned atomic.Int32          // calls that timed out and are still running
-	late      atomic.Pointer[error] // what one of them has failed with since, which may say why
+	late      atomic.Pointer[error] // the last error to come after its deadline, which may say why
 
 	// Guarded by the barrier's lock.
 	last   CheckResult
@@ -156,8 +156,7 @@ func (b *Barrier) attempt(ctx context.Context, c *check) error {
 	case <-limit.C:
 		<-ctx.Done() // So that the call sees a timeout, not a cancellation.
 	}
-	late := c.late.Swap(nil)
-	if late != nil && errors.Is(*late, ErrStuck) {
+	if late := c.late.Load(); late != nil && errors.Is(*late, ErrStuck) {
 		return *late
 	}
 	if !k.settled.Swap(true) {
@@ -165,13 +164,14 @@ func (b *Barrier) attempt(ctx context.Context, c *check) error {
 			return task.Stuck(k.goroutine.Load(), "check %q has over %d calls that timed out and are still running", c.name, maxAbandoned)
 		}
 	} else if <-k.done; time.Now().Before(deadline) || errors.Is(k.err, ErrStuck) {
+		c.late.Store(nil)
 		return k.err
-	} else {
-		late = &k.err
+	} else if k.err != nil {
+		c.late.Store(&k.err)
 	}
 
 	err := fmt.Errorf("no answer within %v: %w", b.cfg.Timeout, context.DeadlineExceeded)
-	if late != nil && *late != nil && *late != context.DeadlineExceeded { //nolint:errorlint // A wrapped one has more to tell.
+	if late := c.late.Load(); late != nil && *late != context.DeadlineExceeded { //nolint:errorlint // A wrapped one has more to tell.
 		err = fmt.Errorf("%w (the last late answer: %w)", err, *late)
 	}
 	return err

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -132,7 +131,7 @@ func TestNothingGrowsOverAThousandOpenings(t *testing.T) {
 				b.Reset(nil)
 				advance(interval)
 			}
-			return runtime.NumGoroutine(), testenv.LiveHeap()
+			return testenv.BubbleGoroutines(), testenv.LiveHeap()
 		}
 		goroutines, heap := churn()
 		if goroutinesAfter, heapAfter := churn(); goroutinesAfter > goroutines || heapAfter-heap > 50_000 {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -225,7 +224,7 @@ func TestNothingGrowsOverAThousandTerms(t *testing.T) {
 				}
 				advance(retryPeriod)
 			}
-			return runtime.NumGoroutine(), testenv.LiveHeap()
+			return testenv.BubbleGoroutines(), testenv.LiveHeap()
 		}
 		goroutines, heap := churn(300)
 		terms.Store(0)

@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"bytes"
 	"context"
 	"runtime"
 )
@@ -58,4 +59,11 @@ func LiveHeap() int64 {
 	var stats runtime.MemStats
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc)
+}
+
+// BubbleGoroutines counts those in synctest bubbles. runtime.NumGoroutine would
+// also count one that has just exited, which synctest.Wait does not wait for.
+func BubbleGoroutines() int {
+	dump := make([]byte, 4<<20)
+	return bytes.Count(dump[:runtime.Stack(dump, true)], []byte("synctest bubble"))
 }
