@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -45,6 +46,7 @@ func (r *replica) peakMB() (mb float64) {
 
 // BenchmarkConverge times a cold start, against a client that creates the same
 // Services with as many workers. That client runs before and after, to cancel drift.
+// The API server's speed varies severalfold, so the result is the median of five.
 func BenchmarkConverge(b *testing.B) {
 	const n = 1000
 	w := newIdleWorld(b, manifestAccount)
@@ -72,13 +74,13 @@ func BenchmarkConverge(b *testing.B) {
 		return took
 	}
 
-	var ours, theirs time.Duration
+	var ratios []float64
 	var peak, writes float64
-	for b.Loop() {
-		before := direct()
+	before := direct()
+	for range 5 {
 		w.declare(endpoints...)
 		r := w.prepare()
-		ours += w.timeCreations(n, func() { r.launch(w.account, "--listen="+r.api[len("http://"):]) })
+		ours := w.timeCreations(n, func() { r.launch(w.account, "--listen="+r.api[len("http://"):]) })
 		peak = max(peak, r.peakMB())
 		r.stop()
 
@@ -87,13 +89,15 @@ func BenchmarkConverge(b *testing.B) {
 		peak, writes = max(peak, r.peakMB()), writes+float64(r.writes.Load())
 		r.stop()
 		w.clear()
-		theirs += (before + direct()) / 2
+		after := direct()
+		b.Logf("%v, between %v and %v directly", ours, before, after)
+		ratios, before = append(ratios, 2*ours.Seconds()/(before+after).Seconds()), after
 	}
-	ratio := ours.Seconds() / theirs.Seconds()
+	slices.Sort(ratios)
+	ratio := ratios[len(ratios)/2]
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(ours.Seconds()/float64(b.N), "operator-s")
-	b.ReportMetric(theirs.Seconds()/float64(b.N), "direct-s")
 	b.ReportMetric(ratio, "ratio")
+	b.ReportMetric(slices.Max(ratios), "worst-ratio")
 	b.ReportMetric(peak, "peak-MB")
 	b.ReportMetric(writes, "settled-writes")
 	if ratio > 1.5 || peak >= 100 || writes > 0 {
