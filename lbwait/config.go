@@ -16,8 +16,8 @@ type Config struct {
 	// CallTimeout limits each poll and each change. The default is 30s.
 	CallTimeout time.Duration
 
-	// The time between polls is a twelfth of the time waited so far, kept between
-	// MinInterval and MaxInterval. The defaults are 650ms and 3.5s.
+	// MinInterval and MaxInterval bound the time between polls, which is a twelfth
+	// of the time waited so far. The defaults are 650ms and 3.5s.
 	MinInterval, MaxInterval time.Duration
 
 	// Logger receives outages of the provider. The default is [slog.Default].

@@ -27,8 +27,8 @@ func newLeaderMetrics(r *registrar) leaderMetrics {
 	}
 }
 
-// Leader returns the hooks for an elector. Name it after its Lease.
-func (m *Metrics) Leader(name string) leader.Hooks {
+// Elector returns the hooks for an elector. Name it after its Lease.
+func (m *Metrics) Elector(name string) leader.Hooks {
 	if m == nil {
 		return leader.Hooks{}
 	}

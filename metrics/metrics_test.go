@@ -81,7 +81,7 @@ func TestMetricsFollowThePrimitivesAndAreAllDocumented(t *testing.T) {
 		api := leadertest.NewServer().Client()
 		deps := must(barrier.New(barrier.Config{Hooks: m.Barrier("b"), Logger: testenv.Quiet,
 			Checks: map[string]func(context.Context) error{"dns": func(context.Context) error { return nil }}}))
-		elector := must(leader.New(leader.Config{Client: api, Namespace: "ns", Name: "l", SkipCreateHold: true, Hooks: m.Leader("l"), Logger: testenv.Quiet}))
+		elector := must(leader.New(leader.Config{Client: api, Namespace: "ns", Name: "l", SkipCreateHold: true, Hooks: m.Elector("l"), Logger: testenv.Quiet}))
 		queue := must(requeue.New(requeue.Config[string]{
 			Workers: 1, MinBackoff: time.Hour, Hooks: metrics.Queue[string](m, "q"), Logger: testenv.Quiet,
 			Resync: func(context.Context) ([]string, error) {
@@ -141,7 +141,7 @@ func TestMetricsFollowThePrimitivesAndAreAllDocumented(t *testing.T) {
 }
 
 func TestControllerRuntimesRegistryIsShared(t *testing.T) {
-	must(metrics.New(ctrlmetrics.Registry)).Leader("lease\xff").TermStarted(leader.TermStart{})
+	must(metrics.New(ctrlmetrics.Registry)).Elector("lease\xff").TermStarted(leader.TermStart{})
 	if text := scrape(ctrlmetrics.Registry); !strings.Contains(text, `leader_election_master_status{name="lease?"} 1`) {
 		t.Error(text)
 	}

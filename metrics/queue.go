@@ -50,7 +50,7 @@ func Queue[K comparable](m *Metrics, name string) requeue.Hooks[K] {
 			} else {
 				failed.Inc()
 			}
-			if r.Retry > 0 {
+			if r.RetryAfter > 0 {
 				retries.Inc()
 			}
 		},

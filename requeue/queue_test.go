@@ -242,7 +242,7 @@ func TestHooksDescribeTheWork(t *testing.T) {
 		}
 		if diff := cmp.Diff([]requeue.Reconciliation[string]{<-reconciled, <-reconciled}, []requeue.Reconciliation[string]{
 			{Key: "good", Duration: 2 * time.Second},
-			{Key: "bad", Waited: 2 * time.Second, Duration: 2 * time.Second, Err: pendingError(time.Hour), Retry: time.Hour},
+			{Key: "bad", Waited: 2 * time.Second, Duration: 2 * time.Second, Err: pendingError(time.Hour), RetryAfter: time.Hour},
 		}, cmpopts.EquateErrors()); diff != "" {
 			t.Error(diff)
 		}

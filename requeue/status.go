@@ -23,11 +23,11 @@ type Start struct {
 
 // Reconciliation describes one call of Reconcile.
 type Reconciliation[K comparable] struct {
-	Key      K
-	Waited   time.Duration // how long the key was ready before a worker took it
-	Duration time.Duration // how long the call took
-	Err      error         // its error, timeout or panic
-	Retry    time.Duration // the wait before Err is retried; zero if it will not be
+	Key        K
+	Waited     time.Duration // how long the key was ready before a worker took it
+	Duration   time.Duration // how long the call took
+	Err        error         // its error, timeout or panic
+	RetryAfter time.Duration // the wait before Err is retried; zero if it will not be
 }
 
 // Resync describes one call of Config.Resync.

@@ -124,7 +124,7 @@ func (r *run[K]) conclude(w *worker[K], result Result, err error) {
 	}
 	if hook := r.cfg.Hooks.Reconciled; hook != nil {
 		hook(Reconciliation[K]{
-			Key: w.job.entry.key, Err: err, Retry: retry,
+			Key: w.job.entry.key, Err: err, RetryAfter: retry,
 			Waited: time.Duration(w.started - w.job.ready), Duration: time.Duration(ended - w.started),
 		})
 	}

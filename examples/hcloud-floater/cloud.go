@@ -54,7 +54,7 @@ func newCloud(o *options, op *operator.Operator, log *slog.Logger, exit func(err
 		flags := strings.NewReplacer("hetzner: ", "", "Config.Token", "the token of --hcloud-token or its file", "Config.Endpoint", "--hcloud-endpoint")
 		return nil, cli.Usagef("%s", flags.Replace(err.Error()))
 	}
-	c.ips.fetch, c.servers.fetch, c.running.fetch = c.listIPs, c.provider.Servers, c.listRunning
+	c.ips.fetch, c.servers.fetch, c.running.fetch = c.listIPs, c.provider.ServerIDs, c.listRunning
 	c.ips.limit, c.servers.limit = *o.syncInterval, *o.syncInterval
 	c.busy.Store(&busyList{})
 	c.allocator, err = fipalloc.New(c.provider, fipalloc.Config{
@@ -82,7 +82,7 @@ func (c *cloud) listRunning(ctx context.Context) (map[string]struct{}, error) {
 	if err := c.allocator.Status().Err; err != nil {
 		return nil, err
 	}
-	ids, err := c.provider.Busy(ctx)
+	ids, err := c.provider.BusyIDs(ctx)
 	running := make(map[string]struct{}, len(ids))
 	for _, id := range ids {
 		running[id] = struct{}{}
@@ -103,7 +103,7 @@ func (c *cloud) check(ctx context.Context) error {
 func (c *cloud) sync(ctx context.Context) error {
 	// Actions come first: one that ends in between then shows in the addresses.
 	started := time.Now()
-	ids, busyErr := c.provider.Busy(ctx)
+	ids, busyErr := c.provider.BusyIDs(ctx)
 	if busyErr == nil {
 		c.busy.Store(&busyList{ids, started})
 	}

@@ -7,7 +7,7 @@
 //
 // Every change waits for its action. One that fails, or is still running after
 // Config.ActionTimeout, is an error that matches [fipalloc.ErrRefused]; the second
-// kind may yet take effect, and [Provider.Busy] tells when it has ended. An error
+// kind may yet take effect, and [Provider.BusyIDs] tells when it has ended. An error
 // that Hetzner sent also works with [hcloud.IsError]. None holds text of the token.
 package hetzner
 
@@ -105,8 +105,8 @@ func (p *Provider) Get(ctx context.Context, id string) (fipalloc.IP, error) {
 	return convert(item)
 }
 
-// Servers returns the id of each of the project's servers, by its name.
-func (p *Provider) Servers(ctx context.Context) (map[string]string, error) {
+// ServerIDs returns the id of each of the project's servers, by its name.
+func (p *Provider) ServerIDs(ctx context.Context) (map[string]string, error) {
 	servers, err := all(ctx, p, func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.Server, *hcloud.Response, error) {
 		return p.client.Server.List(ctx, hcloud.ServerListOpts{ListOpts: page, Sort: []string{"id:asc"}})
 	})
@@ -120,9 +120,9 @@ func (p *Provider) Servers(ctx context.Context) (map[string]string, error) {
 	return ids, nil
 }
 
-// Busy returns the sorted ids of the addresses that have an action running,
+// BusyIDs returns the sorted ids of the addresses that have an action running,
 // whoever started it. The Target of such an address may be about to change.
-func (p *Provider) Busy(ctx context.Context) ([]string, error) {
+func (p *Provider) BusyIDs(ctx context.Context) ([]string, error) {
 	actions, err := all(ctx, p, func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.Action, *hcloud.Response, error) {
 		return p.client.FloatingIP.Action.List(ctx, hcloud.ActionListOpts{ListOpts: page, Status: []hcloud.ActionStatus{hcloud.ActionStatusRunning}})
 	})

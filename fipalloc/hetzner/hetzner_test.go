@@ -150,7 +150,7 @@ func TestStuckActionsEndInTimeAndLeaveTheBreakerClosed(t *testing.T) {
 			t.Errorf("%d requests in %v; breaker: %v", sent, took, p.ips.Status().Err)
 		}
 		p.ensure("other", p.a)
-		if busy, err := p.provider.Busy(t.Context()); err != nil || !slices.Equal(busy, stuck) {
+		if busy, err := p.provider.BusyIDs(t.Context()); err != nil || !slices.Equal(busy, stuck) {
 			t.Errorf("busy: %v, %v", busy, err)
 		}
 	})
@@ -223,7 +223,7 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 		}
 		p.DeleteServer(number(p.b))
 		p.expect(p.ips.Attach(t.Context(), id, p.b), fipalloc.ErrTargetNotFound)
-		if servers, err := p.provider.Servers(t.Context()); err != nil || len(servers) != 2 || servers["a"] != p.a {
+		if servers, err := p.provider.ServerIDs(t.Context()); err != nil || len(servers) != 2 || servers["a"] != p.a {
 			t.Errorf("%v, %v", servers, err)
 		}
 	})

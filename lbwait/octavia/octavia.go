@@ -99,6 +99,7 @@ type ChildError struct {
 	Status string // its provisioning_status
 }
 
+// Error names the child and its status.
 func (e *ChildError) Error() string { return fmt.Sprintf("%s %q is %q", e.Kind, e.ID, e.Status) }
 
 // Is lets [errors.Is] find [lbwait.ErrPending].

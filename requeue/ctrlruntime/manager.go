@@ -112,7 +112,7 @@ func (m *electedManager) newElector(restConfig *rest.Config, options manager.Opt
 		RESTConfig: restConfig, Namespace: options.LeaderElectionNamespace, Name: options.LeaderElectionID,
 		LeaseDuration: valueOf(options.LeaseDuration), RenewDeadline: valueOf(options.RenewDeadline), RetryPeriod: valueOf(options.RetryPeriod),
 		StopTimeout: m.stopTimeout,
-		Logger:      m.log, Hooks: collectors.Leader(options.LeaderElectionID),
+		Logger:      m.log, Hooks: collectors.Elector(options.LeaderElectionID),
 	})
 }
 

@@ -99,7 +99,7 @@ func (f *Flags) New() (*Operator, error) {
 	}
 	if f.LeaderElect {
 		if o.elector, err = leader.New(leader.Config{
-			RESTConfig: config, Namespace: f.LeaseNamespace, Name: f.LeaseName, Logger: f.cmd.Log, Hooks: o.Metrics.Leader(f.LeaseName),
+			RESTConfig: config, Namespace: f.LeaseNamespace, Name: f.LeaseName, Logger: f.cmd.Log, Hooks: o.Metrics.Elector(f.LeaseName),
 		}); err != nil {
 			return nil, cli.Usagef("--leader-elect-name or --leader-elect-namespace: %w", err)
 		}
