@@ -39,3 +39,10 @@ bench-servers:
 		{ cat dist/servers.txt; exit 1; }
 	grep 'Cluster API' dist/servers.txt
 	go run ./internal/peers/ratios <dist/servers.txt
+
+# SEED=0 picks one.
+SEED ?= 0
+FAULTS ?= 47
+.PHONY: chaos
+chaos:
+	go run ./internal/chaos/run -seed $(SEED) -faults $(FAULTS)

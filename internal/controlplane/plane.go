@@ -30,14 +30,15 @@ type Plane struct {
 	Client kubernetes.Interface
 
 	bin, dir                       string
+	durable                        bool
 	etcdPort, peerPort, serverPort int
 	etcd, server                   *daemon.Daemon
 }
 
 // start starts a plane from the binaries in bin.
-func start(bin string) (p *Plane, err error) {
+func start(bin string, durable bool) (p *Plane, err error) {
 	for range 3 { // Another process may take a port before ours does.
-		p = &Plane{bin: bin}
+		p = &Plane{bin: bin, durable: durable}
 		if err = p.prepare(); err == nil {
 			if err = p.startEtcd(); err == nil {
 				if err = p.startServer(); err == nil {
@@ -45,12 +46,13 @@ func start(bin string) (p *Plane, err error) {
 				}
 			}
 		}
-		p.stop()
+		p.Stop()
 	}
 	return nil, err
 }
 
-func (p *Plane) stop() {
+// Stop ends the servers, and removes their data.
+func (p *Plane) Stop() {
 	p.server.Kill()
 	p.etcd.Kill()
 	_ = os.RemoveAll(p.dir) // It is temporary in any case.
@@ -105,15 +107,13 @@ func (p *Plane) startEtcd() (err error) {
 		"--data-dir="+p.path("etcd"),
 		"--listen-client-urls="+client, "--advertise-client-urls="+client,
 		"--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer, "--initial-cluster=default="+peer,
-		"--unsafe-no-fsync", // A slow disk must not cost a test its Lease.
+		"--unsafe-no-fsync="+strconv.FormatBool(!p.durable), // A slow disk must not cost a test its Lease.
 	)
 	return err
 }
 
 func (p *Plane) startServer() (err error) {
-	p.server, err = p.launch("kube-apiserver", func(ctx context.Context) error {
-		return p.Client.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
-	},
+	p.server, err = p.launch("kube-apiserver", p.serverReady,
 		"--etcd-servers=http://"+loopback(p.etcdPort),
 		"--bind-address=127.0.0.1", "--secure-port="+strconv.Itoa(p.serverPort),
 		"--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
@@ -125,6 +125,10 @@ func (p *Plane) startServer() (err error) {
 		"--disable-admission-plugins=ServiceAccount", // No controller creates the default ones.
 	)
 	return err
+}
+
+func (p *Plane) serverReady(ctx context.Context) error {
+	return p.Client.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
 }
 
 func (p *Plane) launch(name string, ready func(context.Context) error, args ...string) (*daemon.Daemon, error) {

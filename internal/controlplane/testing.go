@@ -28,19 +28,26 @@ var shared struct {
 // must call [Main].
 func Shared(tb testing.TB) *Plane {
 	tb.Helper()
-	shared.once.Do(func() {
-		var bin string
-		if bin, shared.err = locate(); shared.err == nil {
-			shared.plane, shared.err = start(bin)
-		}
-	})
-	if errors.Is(shared.err, errNotInstalled) {
-		testenv.Missing(tb, "a real kube-apiserver", `"make test" fetches one, or set KUBEBUILDER_ASSETS`)
-	}
+	bin := Binaries(tb)
+	shared.once.Do(func() { shared.plane, shared.err = start(bin, false) })
 	if shared.err != nil {
 		tb.Fatal(shared.err)
 	}
 	return shared.plane
+}
+
+// Binaries returns the directory that holds kube-apiserver and etcd, or skips
+// the test if they are missing.
+func Binaries(tb testing.TB) string {
+	tb.Helper()
+	bin, err := locate()
+	if errors.Is(err, errNotInstalled) {
+		testenv.Missing(tb, "a real kube-apiserver", `"make test" fetches one, or set KUBEBUILDER_ASSETS`)
+	}
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return bin
 }
 
 // Main runs a package's tests, and then stops the shared plane.
@@ -48,7 +55,7 @@ func Main(m *testing.M) {
 	m.Run()
 	testenv.RemoveBinaries()
 	if shared.plane != nil {
-		shared.plane.stop()
+		shared.plane.Stop()
 	}
 }
 

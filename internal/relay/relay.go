@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/keelson/keelson/internal/alarm"
 )
 
 // A Relay forwards connections to one address. It is safe for concurrent use.
@@ -22,7 +24,27 @@ type Relay struct {
 	links     map[*link]struct{}
 	blackHole bool
 	refusing  bool
-	held      chan struct{} // closed when replies may flow; nil if they do
+	requests  flow
+	replies   flow
+}
+
+// A flow is one direction of every connection. Its zero value delays nothing.
+type flow struct {
+	held  chan struct{} // closed when data may pass; nil if it does
+	delay time.Duration
+}
+
+func (f *flow) hold() {
+	if f.held == nil {
+		f.held = make(chan struct{})
+	}
+}
+
+func (f *flow) release() {
+	if f.held != nil {
+		close(f.held)
+	}
+	*f = flow{}
 }
 
 // A link is one client's connection.
@@ -86,24 +108,35 @@ func (r *Relay) Refuse() {
 	}
 }
 
-// HoldReplies keeps back what the target sends, and delivers it on Heal.
+// HoldRequests keeps back what clients send, and delivers it on Heal, as TCP
+// does after a black hole in that direction.
+func (r *Relay) HoldRequests() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.requests.hold()
+}
+
+// HoldReplies is HoldRequests for what the target sends.
 func (r *Relay) HoldReplies() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.held == nil {
-		r.held = make(chan struct{})
-	}
+	r.replies.hold()
 }
 
-// Heal lets new connections through, and releases held replies.
+// SlowReplies delays each piece of what the target sends.
+func (r *Relay) SlowReplies(delay time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.replies.delay = delay
+}
+
+// Heal lets new connections through, and releases what is held.
 func (r *Relay) Heal() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.blackHole, r.refusing = false, false
-	if r.held != nil {
-		close(r.held)
-		r.held = nil
-	}
+	r.requests.release()
+	r.replies.release()
 }
 
 // Close ends every connection and waits for the relay's goroutines.
@@ -129,12 +162,12 @@ func (r *Relay) serve(ctx context.Context, client net.Conn) {
 	}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	r.serving.Go(func() {
-		l.forward(client, server, func() { r.awaitRelease(ctx) })
+		l.forward(client, server, func() { r.pass(ctx, &r.replies) })
 		if !l.dead.Load() { // In a black hole, not even the close gets through.
 			cancel()
 		}
 	})
-	l.forward(server, client, func() {})
+	l.forward(server, client, func() { r.pass(ctx, &r.requests) })
 }
 
 func (r *Relay) admit(l *link) bool {
@@ -154,15 +187,19 @@ func (r *Relay) forget(l *link) {
 	delete(r.links, l)
 }
 
-func (r *Relay) awaitRelease(ctx context.Context) {
+// pass waits until data may go on in one direction.
+func (r *Relay) pass(ctx context.Context, direction *flow) {
 	r.mu.Lock()
-	held := r.held
+	f := *direction
 	r.mu.Unlock()
-	if held != nil {
+	if f.held != nil {
 		select {
-		case <-held:
+		case <-f.held:
 		case <-ctx.Done():
 		}
+	}
+	if f.delay > 0 {
+		alarm.Sleep(ctx, f.delay)
 	}
 }
 

@@ -1,0 +1,206 @@
+package chaos
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+// A Promise is something that the checker verifies.
+type Promise string
+
+// The promises.
+const (
+	OneTerm     Promise = "no two terms at work together"
+	NoLateStart Promise = "no new work after a successor began"
+	TokensRise  Promise = "tokens rise"
+	NoStale     Promise = "no stale write accepted"
+	EveryKey    Promise = "every key reconciled after the faults"
+	OneAddress  Promise = "one lasting address per key"
+	NoRestart   Promise = "no exit that was not asked for"
+)
+
+// A Violation is one breach of a promise.
+type Violation struct {
+	Span
+	Promise Promise
+	Detail  string
+}
+
+// A Report is the checker's verdict on one history.
+type Report struct {
+	*History
+	Violations []Violation
+	// Overlap is the time for which two terms worked together, beyond the limits.
+	Overlap time.Duration
+	// Refused counts the stale writes that the receiver turned away.
+	Refused int
+	// Leaderless is the time for which no running process had a term.
+	Leaderless time.Duration
+	// Recoveries has, for each burst, the time from its end to the first accepted
+	// write, in ascending order.
+	Recoveries []time.Duration
+}
+
+// Count returns how often a promise was broken.
+func (r *Report) Count(promise Promise) (n int) {
+	for _, v := range r.Violations {
+		if v.Promise == promise {
+			n++
+		}
+	}
+	return n
+}
+
+type checker struct {
+	Report
+	terms  []Term // in the order in which they began
+	byID   map[string]Term
+	pauses map[string][]Span // by process
+}
+
+// Check verifies a history. It allows only what the guarantees do: a process that
+// was paused may finish the work that it had begun, in the usual time to stop.
+func Check(h *History) *Report {
+	c := &checker{Report: Report{History: h}, byID: map[string]Term{}, pauses: map[string][]Span{}}
+	c.terms = slices.SortedStableFunc(slices.Values(h.Terms), func(a, b Term) int { return a.From.Compare(b.From) })
+	for _, t := range c.terms {
+		c.byID[t.ID] = t
+	}
+	for process, stalls := range h.Stalls {
+		c.pauses[process] = slices.Clone(stalls)
+	}
+	for _, f := range h.Faults {
+		if f.Kind == Pause {
+			c.pauses[f.Process] = append(c.pauses[f.Process], f.Span)
+		}
+	}
+	c.checkTerms()
+	c.checkStarts()
+	c.checkWrites()
+	c.checkCalms()
+	c.checkAddresses()
+	c.checkExits()
+	slices.SortStableFunc(c.Violations, func(a, b Violation) int { return a.From.Compare(b.From) })
+	slices.Sort(c.Recoveries)
+	return &c.Report
+}
+
+func (c *checker) broken(promise Promise, s Span, detail string) {
+	c.Violations = append(c.Violations, Violation{Span: s, Promise: promise, Detail: detail})
+}
+
+func (c *checker) checkTerms() {
+	var led []Span
+	for i, old := range c.terms {
+		led = append(led, old.without(c.pauses[old.Process])...)
+		if i > 0 && old.Token != 0 && old.Token <= c.terms[i-1].Token {
+			c.broken(TokensRise, old.Span, fmt.Sprintf("%s has the token %d, after %d", old.ID, old.Token, c.terms[i-1].Token))
+		}
+		for _, next := range c.terms[i+1:] {
+			if !next.From.Before(old.To) {
+				break
+			}
+			excuses := slices.Clone(c.pauses[next.Process])
+			for _, pause := range c.pauses[old.Process] {
+				excuses = append(excuses, Span{pause.From, pause.To.Add(stopAllowance)})
+			}
+			if parts := old.within(next.Span).without(excuses); len(parts) > 0 {
+				c.Overlap += total(parts)
+				c.broken(OneTerm, Span{parts[0].From, parts[len(parts)-1].To},
+					fmt.Sprintf("%s worked beside %s for %v", old.ID, next.ID, total(parts).Round(time.Microsecond)))
+			}
+		}
+	}
+	c.Leaderless = total(c.without(led))
+}
+
+// checkStarts allows a term one late reconcile per worker, which may have been
+// paused just after its check.
+func (c *checker) checkStarts() {
+	succeeded := map[string]time.Time{}
+	for i := 1; i < len(c.terms); i++ {
+		succeeded[c.terms[i-1].ID] = c.terms[i].From
+	}
+	late := map[string][]Span{}
+	for _, w := range c.Work {
+		if at, ok := succeeded[w.Term]; ok && w.From.After(at) {
+			late[w.Term] = append(late[w.Term], w.Span)
+		}
+	}
+	for _, t := range c.terms {
+		allowed := 0
+		if slices.ContainsFunc(c.pauses[t.Process], func(pause Span) bool { return pause.within(t.Span).length() > 0 }) {
+			allowed = workers
+		}
+		if work := late[t.ID]; len(work) > allowed {
+			c.broken(NoLateStart, work[0], fmt.Sprintf("%s began %d reconciles after its successor's term had", t.ID, len(work)))
+		}
+	}
+}
+
+// checkWrites goes by when terms began, and not by tokens, which are on trial.
+func (c *checker) checkWrites() {
+	var newest Term
+	for _, w := range c.Writes {
+		switch t := c.byID[w.Term]; {
+		case !w.Accepted:
+			c.Refused++
+		case t.From.Before(newest.From):
+			c.broken(NoStale, Span{w.At, w.At}, fmt.Sprintf("%s wrote after %s", t.ID, newest.ID))
+		default:
+			newest = t
+		}
+	}
+}
+
+func (c *checker) checkCalms() {
+	for i, calm := range c.Calms {
+		reconciled := map[string]bool{}
+		for _, w := range c.Work {
+			if w.Address != "" && !w.From.Before(calm.From) && !w.To.After(calm.To) &&
+				(calm.Replica == everyone || c.byID[w.Term].Replica == calm.Replica) {
+				reconciled[w.Key] = true
+			}
+		}
+		for _, key := range calm.Wanted {
+			if !reconciled[key] {
+				c.broken(EveryKey, calm.Span, key+" was not reconciled")
+			}
+			if n := len(calm.Addresses[key]); n != 1 {
+				c.broken(OneAddress, calm.Span, fmt.Sprintf("%s has %d addresses", key, n))
+			}
+		}
+		for key := range calm.Addresses {
+			if !slices.Contains(calm.Wanted, key) {
+				c.broken(OneAddress, calm.Span, key+" is not wanted, and has an address")
+			}
+		}
+
+		first := slices.IndexFunc(c.Writes, func(w Write) bool { return w.Accepted && w.At.After(calm.From) })
+		if i > 0 && calm.Replica == everyone && first >= 0 { // The first calm is the start-up.
+			c.Recoveries = append(c.Recoveries, c.Writes[first].At.Sub(calm.From))
+		}
+	}
+}
+
+func (c *checker) checkAddresses() {
+	given := map[string]string{}
+	for _, w := range c.Work {
+		if dropped, ok := c.Dropped[w.Key]; w.Address == "" || ok && w.To.After(dropped) {
+			continue
+		}
+		if before, ok := given[w.Key]; ok && before != w.Address {
+			c.broken(OneAddress, w.Span, fmt.Sprintf("%s was given %s, and then %s", w.Key, before, w.Address))
+		}
+		given[w.Key] = w.Address
+	}
+}
+
+func (c *checker) checkExits() {
+	for _, e := range c.Exits {
+		if !e.Asked || e.Status > 0 {
+			c.broken(NoRestart, Span{e.At, e.At}, fmt.Sprintf("%s exited with status %d", e.Process, e.Status))
+		}
+	}
+}

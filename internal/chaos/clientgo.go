@@ -1,0 +1,80 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"k8s.io/client-go/util/workqueue"
+)
+
+// runClientGo runs the same reconciler as Kubernetes' own controllers would be
+// run: the Lease's client has a timeout, and the process exits as soon as the
+// elector returns, which stops its work at once. There is no token to send.
+func runClientGo(ctx context.Context, w world, api *rest.Config, lease, identity string, release bool) error {
+	r, err := newReconciler(w, slog.Default())
+	if err != nil {
+		return err
+	}
+	lock, err := resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, namespace, lease,
+		resourcelock.ResourceLockConfig{Identity: identity}, api, renewDeadline)
+	if err != nil {
+		return err
+	}
+	var noting sync.Mutex // The elector does not wait for its callback.
+	began := false
+	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
+		Lock: lock, LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod, ReleaseOnCancel: release,
+		Callbacks: leaderelection.LeaderCallbacks{
+			OnStartedLeading: func(ctx context.Context) {
+				noting.Lock()
+				w.note(Note{Event: termBegan, At: time.Now(), Term: identity})
+				began = true
+				noting.Unlock()
+				r.runWorkqueue(context.WithValue(ctx, badgeKey{}, badge{term: identity}))
+			},
+			OnStoppedLeading: func() {
+				noting.Lock() // For good: no term may begin now.
+				if began {
+					w.note(Note{Event: termEnded, At: time.Now(), Term: identity})
+				}
+			},
+		},
+	})
+	if err != nil {
+		return err
+	}
+	if elector.Run(ctx); ctx.Err() == nil {
+		return errors.New("leader election lost")
+	}
+	return nil
+}
+
+func (r *reconciler) runWorkqueue(ctx context.Context) {
+	queue := workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[string]())
+	defer queue.ShutDown()
+	for range workers {
+		go func() {
+			for key, closed := queue.Get(); !closed && ctx.Err() == nil; key, closed = queue.Get() {
+				if result, err := r.reconcile(ctx, key); err != nil {
+					queue.AddRateLimited(key)
+				} else if queue.Forget(key); result.After > 0 {
+					queue.AddAfter(key, result.After)
+				}
+				queue.Done(key)
+			}
+		}()
+	}
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		keys, _ := r.resync(ctx) // The next one will do.
+		for _, key := range keys {
+			queue.Add(key)
+		}
+	}, resyncPeriod)
+}

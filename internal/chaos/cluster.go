@@ -1,0 +1,161 @@
+//go:build unix
+
+package chaos
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/keelson/keelson/internal/controlplane"
+	"github.com/keelson/keelson/internal/daemon"
+	"github.com/keelson/keelson/internal/relay"
+)
+
+// Run plays a plan on real processes and a control plane of their own, which it
+// starts from the binaries in bin. The processes' logs go to dir. They are copies
+// of this program, which must begin by calling [BecomeReplica].
+//
+// If the plan had begun, there are histories even with an error.
+func Run(ctx context.Context, bin, dir string, plan Plan) ([]*History, error) {
+	plane, err := controlplane.StartDurable(bin)
+	if err != nil {
+		return nil, err
+	}
+	defer plane.Stop()
+	c := &cluster{plane: plane, dir: dir}
+	defer func() {
+		for _, r := range c.relays {
+			r.Close()
+		}
+	}()
+	return play(ctx, c, plan)
+}
+
+// A cluster is the real site.
+type cluster struct {
+	plane  *controlplane.Plane
+	dir    string
+	relays []*relay.Relay
+}
+
+func (c *cluster) machine(operator Operator) (machine, error) {
+	r, err := relay.New(strings.TrimPrefix(c.plane.Admin.Host, "https://"))
+	if err != nil {
+		return nil, err
+	}
+	c.relays = append(c.relays, r)
+	return &node{cluster: c, operator: operator, relay: r}, nil
+}
+
+func (c *cluster) deleteLease(ctx context.Context, operator Operator) error {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	return c.plane.Client.CoordinationV1().Leases(namespace).Delete(ctx, string(operator), metav1.DeleteOptions{})
+}
+
+func (c *cluster) restart(f Fault) error {
+	if f.Kind == RestartEtcd {
+		return c.plane.RestartEtcd(f.For)
+	}
+	return c.plane.RestartServer(f.For)
+}
+
+// A node is a machine that reaches the API server through a relay.
+type node struct {
+	*cluster
+	operator Operator
+	relay    *relay.Relay
+}
+
+func (n *node) impair(faults []Fault) {
+	n.relay.Heal()
+	for _, f := range faults {
+		switch f.Kind {
+		case BlackHole:
+			n.relay.BlackHole()
+		case HoldRequests:
+			n.relay.HoldRequests()
+		case HoldReplies:
+			n.relay.HoldReplies()
+		case Reset:
+			n.relay.Refuse()
+		case Slow:
+			n.relay.SlowReplies(f.latency())
+		default:
+			panic("not a fault of the network: " + f.Kind)
+		}
+	}
+}
+
+func (n *node) start(l *link) (process, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	orders, err := json.Marshal(orders{
+		Operator: n.operator, Name: l.process, Host: "https://" + n.relay.Addr(), Token: n.plane.Admin.BearerToken, CA: n.plane.Admin.CAData,
+	})
+	if err != nil {
+		return nil, err
+	}
+	ours, theirs, err := socketPair()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = theirs.Close() }()
+
+	cmd := exec.CommandContext(context.Background(), self)
+	cmd.ExtraFiles = []*os.File{theirs}
+	// client-go finds a dead connection by HTTP/2 pings, so those run five times as fast too.
+	cmd.Env = append(os.Environ(), ordersVariable+"="+string(orders), "HTTP2_READ_IDLE_TIMEOUT_SECONDS=6", "HTTP2_PING_TIMEOUT_SECONDS=3")
+	d, err := daemon.Start(cmd, filepath.Join(n.dir, fmt.Sprintf("%s-%c.log", n.operator, 'a'+l.replica)))
+	if err != nil {
+		_ = ours.Close()
+		return nil, err
+	}
+	c := &child{daemon: d, served: make(chan struct{})}
+	go func() {
+		defer close(c.served)
+		l.serve(ours)
+	}()
+	return c, nil
+}
+
+// socketPair returns sockets that no other child inherits. One that did would
+// hide the exit of this one.
+func socketPair() (a, b *os.File, err error) {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return nil, nil, fmt.Errorf("socketpair: %w", err)
+	}
+	syscall.CloseOnExec(fds[0])
+	syscall.CloseOnExec(fds[1])
+	return os.NewFile(uintptr(fds[0]), "link"), os.NewFile(uintptr(fds[1]), "link"), nil
+}
+
+// A child is a real process.
+type child struct {
+	daemon *daemon.Daemon
+	served chan struct{}
+}
+
+var signals = map[Kind]syscall.Signal{Kill: syscall.SIGKILL, Terminate: syscall.SIGTERM, Pause: syscall.SIGSTOP, resume: syscall.SIGCONT}
+
+func (c *child) signal(kind Kind) { _ = c.daemon.Signal(signals[kind]) } // It may have exited.
+
+func (c *child) wait() (time.Time, int) {
+	status, at := c.daemon.ExitCode(), time.Now()
+	<-c.served
+	return at, status
+}

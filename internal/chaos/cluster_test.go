@@ -1,0 +1,76 @@
+//go:build unix
+
+package chaos
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/keelson/keelson/internal/controlplane"
+)
+
+func TestMain(m *testing.M) {
+	BecomeReplica()
+	m.Run()
+}
+
+func playForReal(t *testing.T, plan Plan) *Report {
+	t.Helper()
+	dir := t.TempDir()
+	t.Cleanup(func() {
+		logs, _ := filepath.Glob(filepath.Join(dir, "*.log"))
+		for _, path := range logs {
+			if text, err := os.ReadFile(path); err == nil && t.Failed() {
+				t.Logf("%s:\n%s", filepath.Base(path), text)
+			}
+		}
+	})
+	histories, err := Run(t.Context(), controlplane.Binaries(t), dir, plan)
+	if err != nil {
+		t.Fatal(err)
+	}
+	r := Check(histories[0])
+	var table strings.Builder
+	if err := WriteTable(&table, []*Report{r}); err != nil {
+		t.Fatal(err)
+	}
+	t.Log("\n", &table)
+	return r
+}
+
+func TestKeelsonKeepsItsPromisesOnRealProcesses(t *testing.T) {
+	t.Parallel()
+	seed, schedule := scheduleOfEveryKind(18)
+	t.Log("seed", seed)
+	r := playForReal(t, Plan{Operators: []Operator{Keelson}, Schedule: schedule, RollCall: true})
+	for _, v := range r.Violations {
+		t.Error(r.Describe(v))
+	}
+	if want := 1 + len(schedule) + replicas; len(r.Calms) != want || len(r.Terms) < replicas {
+		t.Errorf("%d calms, want %d; %d terms", len(r.Calms), want, len(r.Terms))
+	}
+}
+
+// scheduleOfEveryKind returns the first schedule of n faults that has every kind.
+func scheduleOfEveryKind(n int) (seed uint64, schedule []Burst) {
+	for seed = 1; ; seed++ {
+		if schedule = NewSchedule(seed, n); len(kindsIn(schedule)) == len(odds) {
+			return seed, schedule
+		}
+	}
+}
+
+func TestCheckerFailsOnARealOverlap(t *testing.T) {
+	t.Parallel()
+	// A busy host can delay the standby until the old leader has given up.
+	for deadline := time.Now().Add(2 * patience); time.Now().Before(deadline); {
+		r := playForReal(t, Plan{Operators: []Operator{ClientGoRelease}, Schedule: []Burst{deletedUnderALeaderCutOff}})
+		if r.Count(OneTerm) > 0 && r.Count(NoStale) > 0 && r.Count(NoRestart) > 0 {
+			return
+		}
+	}
+	t.Error("client-go was never seen to overlap")
+}

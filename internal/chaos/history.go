@@ -1,0 +1,71 @@
+package chaos
+
+import "time"
+
+// A History is all that happened to the replicas of one operator.
+type History struct {
+	Operator Operator
+	Span
+	Faults []Injection
+	Terms  []Term
+	Work   []Work
+	Writes []Write
+	Exits  []Exit
+	Calms  []Calm
+	// Stalls are the times when a process found that it had not been running.
+	Stalls map[string][]Span
+	// Dropped says when each key stopped being wanted.
+	Dropped map[string]time.Time
+}
+
+// An Injection is a fault as it happened.
+type Injection struct {
+	Span
+	Kind    Kind
+	Replica int    // or everyone
+	Process string // that a signal was sent to
+}
+
+// A Term lasts from when a process was told that it leads until its work had
+// stopped, or it had exited.
+type Term struct {
+	Span
+	ID      string
+	Replica int
+	Process string
+	Token   uint64 // zero if the elector gives none
+}
+
+// Work is one reconcile.
+type Work struct {
+	Span
+	Term, Key string
+	Address   string // of the key, if the reconcile succeeded in ensuring one
+}
+
+// A Write is what a reconcile sends to the receiver.
+type Write struct {
+	Term  string
+	Token uint64
+	// At and Accepted are filled in by the receiver.
+	At       time.Time
+	Accepted bool
+}
+
+// An Exit is the end of a process.
+type Exit struct {
+	At      time.Time
+	Replica int
+	Process string
+	Asked   bool // it had been sent SIGKILL or SIGTERM
+	Status  int  // -1 after a signal
+}
+
+// A Calm lasts from the end of some faults until the operator had recovered, or
+// the wait for that was given up.
+type Calm struct {
+	Span
+	Replica   int // the only one that could lead, or everyone
+	Wanted    []string
+	Addresses map[string][]string // in the cloud at its end, by key
+}

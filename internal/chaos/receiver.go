@@ -1,0 +1,147 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/keelson/keelson/fipalloc"
+	"github.com/keelson/keelson/fipalloc/fipalloctest"
+)
+
+// commitDelay is how long the cloud takes to create an address, whether or not
+// its caller waits. Faults land in that time.
+const commitDelay = 300 * time.Millisecond
+
+// A world is all that a process deals with, apart from the Lease.
+type world interface {
+	fipalloc.Provider
+	wanted(context.Context) ([]string, error)
+	write(context.Context, Write) error
+	note(Note)
+}
+
+// A receiver is what one operator works for. Its cloud has no unique names, so
+// nothing but the operator prevents duplicates.
+type receiver struct {
+	*recorder
+	cloud *fipalloctest.Provider
+
+	mu      sync.Mutex
+	keys    []string
+	made    int
+	highest uint64
+}
+
+func newReceiver(operator Operator) *receiver {
+	r := &receiver{recorder: newRecorder(operator), cloud: fipalloctest.New(fipalloctest.Config{})}
+	for range keys {
+		r.addKey()
+	}
+	return r
+}
+
+// addKey wants a new key, in place of the oldest if there are enough.
+func (r *receiver) addKey() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.made++
+	if r.keys = append(r.keys, fmt.Sprint("key-", r.made)); len(r.keys) > keys {
+		r.update(func(h *History) { h.Dropped[r.keys[0]] = time.Now() })
+		r.keys = r.keys[1:]
+	}
+}
+
+func (r *receiver) wantedKeys() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.keys)
+}
+
+// receive refuses a write whose token is below the highest that it has seen.
+func (r *receiver) receive(w Write) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	w.At, w.Accepted = time.Now(), w.Token >= r.highest
+	r.highest = max(r.highest, w.Token)
+	r.update(func(h *History) { h.Writes = append(h.Writes, w) })
+	if !w.Accepted {
+		return fmt.Errorf("the token %d is below %d", w.Token, r.highest)
+	}
+	return nil
+}
+
+// addresses returns what the cloud holds, by key.
+func (r *receiver) addresses() map[string][]string {
+	ips, _ := r.cloud.List(context.Background(), fipalloc.Filter{}) // Only links fail.
+	byKey := map[string][]string{}
+	for _, ip := range ips {
+		byKey[ip.Key] = append(byKey[ip.Key], ip.Prefix.String())
+	}
+	return byKey
+}
+
+// A link is the world of one process.
+type link struct {
+	receiver *receiver
+	replica  int
+	process  string
+	lost     *atomic.Int32 // how many faults keep the replica from the receiver
+	dead     atomic.Bool   // the process has exited
+}
+
+var errUnreachable = errors.New("the receiver is unreachable")
+
+// via calls f if the receiver can be reached.
+func via[T any](l *link, f func() (T, error)) (none T, _ error) {
+	if l.lost.Load() > 0 || l.dead.Load() {
+		return none, errUnreachable
+	}
+	return f()
+}
+
+func (l *link) send(f func() error) error {
+	_, err := via(l, func() (struct{}, error) { return struct{}{}, f() })
+	return err
+}
+
+func (l *link) note(n Note) {
+	if !l.dead.Load() {
+		l.receiver.note(l.replica, l.process, n)
+	}
+}
+
+func (l *link) wanted(context.Context) ([]string, error) {
+	return via(l, func() ([]string, error) { return l.receiver.wantedKeys(), nil })
+}
+
+func (l *link) write(_ context.Context, w Write) error {
+	return l.send(func() error { return l.receiver.receive(w) })
+}
+
+func (l *link) List(ctx context.Context, filter fipalloc.Filter) ([]fipalloc.IP, error) {
+	return via(l, func() ([]fipalloc.IP, error) { return l.receiver.cloud.List(ctx, filter) })
+}
+
+func (l *link) Get(ctx context.Context, id string) (fipalloc.IP, error) {
+	return via(l, func() (fipalloc.IP, error) { return l.receiver.cloud.Get(ctx, id) })
+}
+
+func (l *link) Create(ctx context.Context, req fipalloc.CreateRequest) (fipalloc.IP, error) {
+	return via(l, func() (fipalloc.IP, error) {
+		time.Sleep(commitDelay)
+		return l.receiver.cloud.Create(context.WithoutCancel(ctx), req)
+	})
+}
+
+func (l *link) Attach(ctx context.Context, id, target string) error {
+	return l.send(func() error { return l.receiver.cloud.Attach(ctx, id, target) })
+}
+
+func (l *link) Delete(ctx context.Context, ip fipalloc.IP) error {
+	return l.send(func() error { return l.receiver.cloud.Delete(ctx, ip) })
+}

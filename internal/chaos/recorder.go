@@ -1,0 +1,118 @@
+package chaos
+
+import (
+	"sync"
+	"time"
+)
+
+// A Note is what a process says of itself.
+type Note struct {
+	Event Event
+	At    time.Time
+	Since time.Time // for a stall
+	Token uint64
+
+	Term, Key, Address string
+}
+
+// An Event is the subject of a Note.
+type Event int
+
+const (
+	termBegan Event = iota
+	termEnded
+	workBegan
+	workEnded
+	stalled
+)
+
+// A recorder builds a History. It is safe for concurrent use.
+type recorder struct {
+	mu sync.Mutex
+	History
+	terms   map[string]int  // the index of each term
+	working map[job]int     // the index of each reconcile in progress
+	ensured map[string]Work // the latest success of each key
+}
+
+type job struct{ term, key string }
+
+func newRecorder(operator Operator) *recorder {
+	return &recorder{
+		History: History{Operator: operator, Span: Span{From: time.Now()}, Stalls: map[string][]Span{}, Dropped: map[string]time.Time{}},
+		terms:   map[string]int{}, working: map[job]int{}, ensured: map[string]Work{},
+	}
+}
+
+func (r *recorder) update(change func(*History)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change(&r.History)
+}
+
+func (r *recorder) note(replica int, process string, n Note) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch j := (job{n.Term, n.Key}); n.Event {
+	case termBegan:
+		r.terms[n.Term] = len(r.Terms)
+		r.Terms = append(r.Terms, Term{Span: Span{From: n.At}, ID: n.Term, Replica: replica, Process: process, Token: n.Token})
+	case termEnded:
+		r.Terms[r.terms[n.Term]].To = n.At
+	case workBegan:
+		r.working[j] = len(r.Work)
+		r.Work = append(r.Work, Work{Span: Span{From: n.At}, Term: n.Term, Key: n.Key})
+	case workEnded:
+		w := &r.Work[r.working[j]]
+		if w.To, w.Address = n.At, n.Address; n.Address != "" {
+			r.ensured[n.Key] = *w
+		}
+		delete(r.working, j)
+	case stalled:
+		r.Stalls[process] = append(r.Stalls[process], Span{n.Since, n.At})
+	}
+}
+
+// exit ends whatever the process had begun.
+func (r *recorder) exit(e Exit) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.Exits = append(r.Exits, e)
+	for j, i := range r.working {
+		if r.Terms[r.terms[j.term]].Process == e.Process {
+			r.Work[i].To = e.At
+			delete(r.working, j)
+		}
+	}
+	for i, t := range r.Terms {
+		if t.Process == e.Process && t.To.IsZero() {
+			r.Terms[i].To = e.At
+		}
+	}
+}
+
+// leader returns the replica of the latest term, if that is in progress.
+func (r *recorder) leader() (replica int, ok bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.Terms) == 0 {
+		return 0, false
+	}
+	last := r.Terms[len(r.Terms)-1]
+	return last.Replica, last.To.IsZero()
+}
+
+// over reports whether the operator has recovered in a calm. It only says when to
+// stop waiting: the checker decides for itself.
+func (r *recorder) over(c Calm) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, key := range c.Wanted {
+		w := r.ensured[key]
+		if len(c.Addresses[key]) != 1 || w.From.Before(c.From) || w.To.After(c.To) ||
+			c.Replica != everyone && r.Terms[r.terms[w.Term]].Replica != c.Replica {
+			return false
+		}
+	}
+	return len(c.Addresses) == len(c.Wanted)
+}

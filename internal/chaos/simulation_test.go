@@ -1,0 +1,198 @@
+package chaos
+
+import (
+	"context"
+	"flag"
+	"sync"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/leader"
+	"github.com/keelson/keelson/leader/leadertest"
+)
+
+var (
+	schedules = flag.Uint64("schedules", 100, "how many schedules to simulate")
+	firstSeed = flag.Uint64("first-seed", 1, "the seed of the first")
+)
+
+// TestSimulatedSchedules plays five faults for each seed, and a roll call for every
+// tenth. A goroutine cannot be paused, so that fault is left to real processes.
+func TestSimulatedSchedules(t *testing.T) {
+	var faults, terms int
+	for seed := *firstSeed; seed < *firstSeed+*schedules; seed++ {
+		r := simulate(t, Plan{Schedule: NewSchedule(seed, 5, Pause), RollCall: seed%10 == 0}, nil)
+		for _, v := range r.Violations {
+			t.Errorf("seed %d: %s", seed, r.Describe(v))
+		}
+		if t.Failed() {
+			t.Fatalf("repeat with -first-seed %d -schedules 1 -count 100; goroutines and jitter are not seeded", seed)
+		}
+		faults, terms = faults+len(r.Faults), terms+len(r.Terms)
+	}
+	t.Logf("%d schedules, %d faults and %d terms, with no violation", *schedules, faults, terms)
+}
+
+func TestSkippingTheHoldIsCaught(t *testing.T) {
+	r := simulate(t, Plan{Schedule: []Burst{deletedUnderALeaderCutOff}}, func(cfg *leader.Config) { cfg.SkipCreateHold = true })
+	if r.Count(OneTerm) != 1 || r.Count(NoStale) != 0 || r.Refused == 0 {
+		t.Errorf("want an overlap whose writes the token stops; got %d refused, and %v", r.Refused, r.Violations)
+	}
+	if r := simulate(t, Plan{Schedule: []Burst{deletedUnderALeaderCutOff}}, nil); len(r.Violations) > 0 || r.Refused > 0 {
+		t.Errorf("with the hold: %d refused, and %v", r.Refused, r.Violations)
+	}
+}
+
+var deletedUnderALeaderCutOff = Burst{
+	{Kind: BlackHole, AtLeader: true, For: leaseDuration},
+	{Kind: DeleteLease, After: 10 * time.Millisecond},
+}
+
+func simulate(t *testing.T, plan Plan, option func(*leader.Config)) (report *Report) {
+	t.Helper()
+	plan.Operators = []Operator{Keelson}
+	synctest.Test(t, func(t *testing.T) {
+		s := &simulation{server: leadertest.NewServer(), option: option}
+		histories, err := play(t.Context(), s, plan)
+		s.running.Wait()
+		if report = Check(histories[0]); err != nil {
+			report.Violations = append(report.Violations, Violation{Span: Span{From: report.To}, Detail: err.Error()})
+		}
+	})
+	return report
+}
+
+// A simulation is a site in one synctest bubble.
+type simulation struct {
+	server  *leadertest.Server
+	option  func(*leader.Config)
+	running sync.WaitGroup
+
+	mu       sync.Mutex
+	machines []*simulatedMachine
+	down     bool
+}
+
+func (s *simulation) machine(Operator) (machine, error) {
+	m := &simulatedMachine{simulation: s}
+	s.machines = append(s.machines, m)
+	return m, nil
+}
+
+func (s *simulation) deleteLease(ctx context.Context, operator Operator) error {
+	return s.server.Client().Leases(namespace).Delete(ctx, string(operator), metav1.DeleteOptions{})
+}
+
+func (s *simulation) restart(f Fault) error {
+	s.change(func() { s.down = true })
+	time.Sleep(f.For)
+	s.change(func() { s.down = false })
+	return nil
+}
+
+// change calls f, and then rewires each machine whose faults that has changed.
+func (s *simulation) change(f func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	was := s.down
+	f()
+	for _, m := range s.machines {
+		if m.api != nil && (m.dirty || s.down != was) {
+			m.rewire()
+		}
+	}
+}
+
+type simulatedMachine struct {
+	*simulation
+	api    *leadertest.Client // of the process that runs, if any
+	faults []Fault
+	dirty  bool
+}
+
+func (m *simulatedMachine) impair(faults []Fault) {
+	m.change(func() { m.faults, m.dirty = faults, true })
+}
+
+func (m *simulatedMachine) rewire() {
+	m.dirty = false
+	m.api.Heal()
+	if m.down {
+		m.api.Fail(syscall.ECONNREFUSED)
+	}
+	for _, f := range m.faults {
+		switch f.Kind {
+		case BlackHole:
+			m.api.BlackHole()
+		case HoldRequests:
+			for range 8 { // As many writes as there can be.
+				m.api.CommitLate(f.For)
+			}
+		case HoldReplies:
+			m.api.LoseReply()
+			m.api.LagWatches(f.For)
+		case Reset:
+			m.api.Fail(syscall.ECONNRESET)
+		case Slow:
+			m.api.Slow(f.latency())
+		default:
+			panic("not a fault of the network: " + f.Kind)
+		}
+	}
+}
+
+func (m *simulatedMachine) start(l *link) (process, error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	p := &simulatedProcess{link: l, machine: m, api: m.server.Client(), cancel: cancel, exited: make(chan int, 2)}
+	m.change(func() { m.api, m.dirty = p.api, true })
+	cfg := leader.Config{Client: p.api, Namespace: namespace, Name: string(Keelson), Identity: l.process, Logger: testenv.Quiet}
+	if m.option != nil {
+		m.option(&cfg)
+	}
+	m.running.Go(func() {
+		if runKeelson(ctx, l, cfg) != nil {
+			p.exited <- 1
+		} else {
+			p.exited <- 0
+		}
+	})
+	return p, nil
+}
+
+type simulatedProcess struct {
+	link    *link
+	machine *simulatedMachine
+	api     *leadertest.Client
+	cancel  context.CancelFunc
+	exited  chan int
+	killed  sync.Once
+}
+
+// signal kills by cutting the goroutines off from everything before it cancels them.
+func (p *simulatedProcess) signal(kind Kind) {
+	defer p.cancel()
+	if kind != Kill {
+		return
+	}
+	p.killed.Do(func() {
+		p.machine.change(func() {
+			if p.machine.api == p.api {
+				p.machine.api = nil
+			}
+		})
+		p.api.BlackHole()
+		p.link.dead.Store(true)
+		p.exited <- -1
+	})
+}
+
+func (p *simulatedProcess) wait() (time.Time, int) {
+	status, at := <-p.exited, time.Now()
+	time.Sleep(time.Nanosecond) // Lets a note that is being taken at this instant finish.
+	return at, status
+}

@@ -1,0 +1,48 @@
+package chaos
+
+import (
+	"fmt"
+	"io"
+	"strconv"
+	"text/tabwriter"
+	"time"
+)
+
+// WriteTable sets reports side by side.
+func WriteTable(out io.Writer, reports []*Report) error {
+	w := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
+	row := func(title string, cell func(*Report) string) {
+		fmt.Fprint(w, title)
+		for _, r := range reports {
+			fmt.Fprint(w, "\t", cell(r))
+		}
+		fmt.Fprintln(w)
+	}
+	count := func(title string, n func(*Report) int) {
+		row(title, func(r *Report) string { return strconv.Itoa(n(r)) })
+	}
+	seconds := func(d time.Duration) string { return fmt.Sprintf("%.2f s", d.Seconds()) }
+
+	row("", func(r *Report) string { return string(r.Operator) })
+	count("faults, with the roll call's", func(r *Report) int { return len(r.Faults) })
+	count("terms", func(r *Report) int { return len(r.Terms) })
+	count("reconciles", func(r *Report) int { return len(r.Work) })
+	count("stale writes refused", func(r *Report) int { return r.Refused })
+	row("time with two terms", func(r *Report) string { return seconds(r.Overlap) })
+	row("time with none", func(r *Report) string { return fmt.Sprintf("%.1f%%", 100*r.Leaderless.Seconds()/r.length().Seconds()) })
+	row("recovery, median and worst", func(r *Report) string {
+		if n := len(r.Recoveries); n > 0 {
+			return seconds(r.Recoveries[n/2]) + ", " + seconds(r.Recoveries[n-1])
+		}
+		return "-"
+	})
+	for _, promise := range []Promise{OneTerm, NoLateStart, TokensRise, NoStale, EveryKey, OneAddress, NoRestart} {
+		count("broken: "+string(promise), func(r *Report) int { return r.Count(promise) })
+	}
+	return w.Flush()
+}
+
+// Describe says when a violation happened, in seconds of the timeline, and what.
+func (r *Report) Describe(v Violation) string {
+	return fmt.Sprintf("%s at %.3f s: %s", r.Operator, v.From.Sub(r.From).Seconds(), v.Detail)
+}
