@@ -140,8 +140,12 @@ func (p *player) inject(ctx context.Context, fault Fault) error {
 	case DeleteLease:
 		return p.eachFleet(func(f *fleet) error {
 			// The server may be down, or the Lease already gone.
-			err := until(ctx, "a Lease to delete", func() bool { return p.site.deleteLease(ctx, f.Operator) == nil })
-			f.record(Injection{Span: Span{From: time.Now()}, Kind: fault.Kind, Replica: everyone})
+			in := Injection{Kind: fault.Kind, Replica: everyone}
+			err := until(ctx, "a Lease to delete", func() bool {
+				in.From = time.Now()
+				return p.site.deleteLease(ctx, f.Operator) == nil
+			})
+			f.record(in)
 			return err
 		})
 	default:

@@ -79,6 +79,22 @@ func NewSchedule(seed uint64, n int, except ...Kind) []Burst {
 	return schedule
 }
 
+// Demo is a schedule short enough for one picture. It ends a term in four ways.
+func Demo() []Burst {
+	const long = 2 * leaseDuration
+	return []Burst{
+		{{Kind: Terminate, AtLeader: true, For: leaseDuration}},
+		{{Kind: BlackHole, AtLeader: true, For: long}},
+		{{Kind: Pause, AtLeader: true, For: long}},
+		deletedUnderALeaderCutOff,
+	}
+}
+
+var deletedUnderALeaderCutOff = Burst{
+	{Kind: BlackHole, AtLeader: true, For: leaseDuration},
+	{Kind: DeleteLease, After: 10 * time.Millisecond},
+}
+
 func shuffled(random *rand.Rand, except []Kind) (deck []Kind) {
 	for _, o := range odds {
 		if !slices.Contains(except, o.kind) {

@@ -48,11 +48,6 @@ func TestSkippingTheHoldIsCaught(t *testing.T) {
 	}
 }
 
-var deletedUnderALeaderCutOff = Burst{
-	{Kind: BlackHole, AtLeader: true, For: leaseDuration},
-	{Kind: DeleteLease, After: 10 * time.Millisecond},
-}
-
 func simulate(t *testing.T, plan Plan, option func(*leader.Config)) (report *Report) {
 	t.Helper()
 	plan.Operators = []Operator{Keelson}

@@ -3,6 +3,7 @@ package chaos
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"text/tabwriter"
 	"time"
@@ -25,6 +26,7 @@ func WriteTable(out io.Writer, reports []*Report) error {
 
 	row("", func(r *Report) string { return string(r.Operator) })
 	count("faults, with the roll call's", func(r *Report) int { return len(r.Faults) })
+	count("  that struck a leader", func(r *Report) int { return r.atLeaders() })
 	count("terms", func(r *Report) int { return len(r.Terms) })
 	count("reconciles", func(r *Report) int { return len(r.Work) })
 	count("stale writes refused", func(r *Report) int { return r.Refused })
@@ -40,6 +42,18 @@ func WriteTable(out io.Writer, reports []*Report) error {
 		count("broken: "+string(promise), func(r *Report) int { return r.Count(promise) })
 	}
 	return w.Flush()
+}
+
+// atLeaders counts the faults that began during a term of a replica that they affect.
+func (r *Report) atLeaders() (n int) {
+	for _, f := range r.Faults {
+		if slices.ContainsFunc(r.Terms, func(t Term) bool {
+			return (f.Replica == everyone || f.Replica == t.Replica) && t.From.Before(f.From) && !t.To.Before(f.From)
+		}) {
+			n++
+		}
+	}
+	return n
 }
 
 // Describe says when a violation happened, in seconds of the timeline, and what.

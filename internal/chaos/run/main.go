@@ -15,19 +15,25 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/keelson/keelson/internal/chaos"
 	"github.com/keelson/keelson/internal/controlplane"
 )
 
-const maxFaults = 10_000
+const (
+	maxFaults   = 10_000
+	historyFile = "history.json"
+)
 
 func main() {
 	chaos.BecomeReplica()
 	seed := flag.Uint64("seed", 0, "of the schedule; 0 picks one")
 	faults := flag.Int("faults", 47, fmt.Sprintf("how many, up to %d; each takes about three seconds", maxFaults))
+	demo := flag.Bool("demo", false, "play the fixed schedule of the README's picture instead")
 	out := flag.String("out", "dist/chaos", "the directory in which each run gets one for its timeline, history and logs")
+	recheck := flag.String("recheck", "", "check and draw the history in this run's directory, instead of making one")
 	flag.Parse()
 	if *faults < 1 || *faults > maxFaults || flag.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "chaos: -faults must be from 1 to %d, and there are no arguments\n", maxFaults)
@@ -36,13 +42,24 @@ func main() {
 	if *seed == 0 {
 		*seed = 1 + rand.Uint64N(1e6)
 	}
-	if err := run(*seed, *faults, *out); err != nil {
-		fmt.Fprintf(os.Stderr, "chaos: seed %d: %v\n", *seed, err)
+
+	var err error
+	switch {
+	case *recheck != "":
+		err = republish(*recheck)
+	case *demo:
+		err = run(*out, "demo", chaos.Plan{Schedule: chaos.Demo()})
+	default:
+		fmt.Printf("seed %d, %d faults\n", *seed, *faults)
+		err = run(*out, fmt.Sprint("seed-", *seed), chaos.Plan{Schedule: chaos.NewSchedule(*seed, *faults), RollCall: true})
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "chaos:", err)
 		os.Exit(1)
 	}
 }
 
-func run(seed uint64, faults int, out string) error {
+func run(out, name string, plan chaos.Plan) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	bin, err := controlplane.Fetch(ctx)
@@ -52,23 +69,33 @@ func run(seed uint64, faults int, out string) error {
 	if err := os.MkdirAll(out, 0o750); err != nil {
 		return err
 	}
-	dir, err := os.MkdirTemp(out, fmt.Sprintf("seed-%d-", seed))
+	dir, err := os.MkdirTemp(out, name+"-")
 	if err != nil {
 		return err
 	}
-	fmt.Printf("seed %d, %d faults\n", seed, faults)
-	histories, err := chaos.Run(ctx, bin, dir, chaos.Plan{
-		Operators: []chaos.Operator{chaos.Keelson, chaos.ClientGo, chaos.ClientGoRelease},
-		Schedule:  chaos.NewSchedule(seed, faults), RollCall: true,
-		Progress: func(done int) { fmt.Printf("recovered from %d\n", done) },
-	})
+	plan.Operators = []chaos.Operator{chaos.Keelson, chaos.ClientGo, chaos.ClientGoRelease}
+	plan.Progress = func(faults int) { fmt.Printf("recovered after fault %d\n", faults) }
+	histories, err := chaos.Run(ctx, bin, dir, plan)
 	if histories == nil {
 		return err
 	}
-	return errors.Join(err, publish(histories, dir))
+	history, marshalErr := json.Marshal(histories)
+	return errors.Join(err, marshalErr, os.WriteFile(filepath.Join(dir, historyFile), history, 0o600), publish(histories, dir))
 }
 
-// publish prints the verdicts and saves the evidence. Keelson's history is the first.
+func republish(dir string) error {
+	history, err := os.ReadFile(filepath.Join(dir, historyFile))
+	if err != nil {
+		return err
+	}
+	var histories []*chaos.History
+	if err := json.Unmarshal(history, &histories); err != nil || len(histories) == 0 || slices.Contains(histories, nil) {
+		return errors.Join(fmt.Errorf("%s in %s holds no history", historyFile, dir), err)
+	}
+	return publish(histories, dir)
+}
+
+// publish prints the verdicts and draws the timeline. Keelson's history is the first.
 func publish(histories []*chaos.History, dir string) error {
 	var reports []*chaos.Report
 	for _, h := range histories {
@@ -76,12 +103,8 @@ func publish(histories []*chaos.History, dir string) error {
 	}
 	var picture bytes.Buffer
 	timeline := filepath.Join(dir, "timeline.svg")
-	history, err := json.Marshal(histories)
 	fmt.Println()
-	errs := []error{
-		err, chaos.WriteTable(os.Stdout, reports), chaos.WriteSVG(&picture, reports),
-		os.WriteFile(timeline, picture.Bytes(), 0o600), os.WriteFile(filepath.Join(dir, "history.json"), history, 0o600),
-	}
+	errs := []error{chaos.WriteTable(os.Stdout, reports), chaos.WriteSVG(&picture, reports), os.WriteFile(timeline, picture.Bytes(), 0o600)}
 	fmt.Println("\ntimeline:", timeline)
 	for _, v := range reports[0].Violations {
 		errs = append(errs, errors.New(reports[0].Describe(v)))
