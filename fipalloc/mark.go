@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// This file is a stored format, which docs/fipalloc.md describes. Every later
+// This file is a stored format, which docs/formats.md describes. Every later
 // release has to read what it writes.
 
 const (

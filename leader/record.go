@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// This file is the stored format, which docs/leader.md describes. Every later
+// This file is the stored format, which docs/formats.md describes. Every later
 // release has to read what it writes.
 
 // stampKey is the annotation that repeats renewTime. Other electors keep

@@ -10,7 +10,7 @@ import (
 	"github.com/keelson/keelson/fipalloc"
 )
 
-// This file is a stored format, which docs/hetzner.md describes. Every later
+// This file is a stored format, which docs/formats.md describes. Every later
 // release has to read what it writes.
 
 const (
