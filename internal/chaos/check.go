@@ -124,7 +124,7 @@ func (c *checker) checkStarts() {
 	}
 	late := map[string][]Span{}
 	for _, w := range c.Work {
-		if at, ok := succeeded[w.Term]; ok && w.From.After(at) {
+		if at, ok := succeeded[w.Term]; ok && w.From.After(at) && c.byID[w.Term].wonBefore(w.From).Before(at) {
 			late[w.Term] = append(late[w.Term], w.Span)
 		}
 	}
@@ -142,14 +142,15 @@ func (c *checker) checkStarts() {
 // checkWrites goes by when terms began, and not by tokens, which are on trial.
 func (c *checker) checkWrites() {
 	var newest Term
+	var newestWon time.Time
 	for _, w := range c.Writes {
 		switch t := c.byID[w.Term]; {
 		case !w.Accepted:
 			c.Refused++
-		case t.From.Before(newest.From):
+		case t.wonBefore(w.At).Before(newestWon):
 			c.broken(NoStale, Span{w.At, w.At}, fmt.Sprintf("%s wrote after %s", t.ID, newest.ID))
 		default:
-			newest = t
+			newest, newestWon = t, t.wonBefore(w.At)
 		}
 	}
 }

@@ -58,6 +58,10 @@ func TestCheckerFindsEachBreachAndNoOther(t *testing.T) {
 		"a stale write accepted": {func(h *History) {
 			h.Writes = append(h.Writes, Write{Term: "a", At: at(12), Accepted: true})
 		}, []Promise{NoStale}},
+		"a write after the Lease was won back": {func(h *History) {
+			h.Terms[0].Regained = []time.Time{at(11.5)}
+			h.Writes = append(h.Writes, Write{Term: "a", At: at(12), Accepted: true})
+		}, nil},
 		"a key that failed":              {func(h *History) { h.Work[1].Address = "" }, []Promise{EveryKey}},
 		"a key done before the calm":     {func(h *History) { h.Calms[0].From = at(11.5) }, []Promise{EveryKey}},
 		"a replica that cannot lead":     {func(h *History) { h.Calms[0].Replica = 2 }, []Promise{EveryKey}},

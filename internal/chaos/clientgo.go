@@ -29,6 +29,13 @@ func runClientGo(ctx context.Context, w world, api *rest.Config, lease, identity
 	}
 	var noting sync.Mutex // The elector does not wait for its callback.
 	began := false
+	lock = &winningLock{Interface: lock, won: func() {
+		noting.Lock()
+		defer noting.Unlock()
+		if began {
+			w.note(Note{Event: termRegained, At: time.Now(), Term: identity})
+		}
+	}}
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
 		Lock: lock, LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod, ReleaseOnCancel: release,
 		Callbacks: leaderelection.LeaderCallbacks{
@@ -54,6 +61,38 @@ func runClientGo(ctx context.Context, w world, api *rest.Config, lease, identity
 		return errors.New("leader election lost")
 	}
 	return nil
+}
+
+// A winningLock reports each write that takes the Lease, and does not only renew it.
+type winningLock struct {
+	resourcelock.Interface
+	won  func()
+	ours bool // the Lease was, when last seen
+}
+
+func (l *winningLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
+	record, raw, err := l.Interface.Get(ctx)
+	if err == nil {
+		l.ours = record.HolderIdentity == l.Identity()
+	}
+	return record, raw, err
+}
+
+func (l *winningLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	l.ours = false
+	return l.wrote(record, l.Interface.Create(ctx, record))
+}
+
+func (l *winningLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return l.wrote(record, l.Interface.Update(ctx, record))
+}
+
+func (l *winningLock) wrote(record resourcelock.LeaderElectionRecord, err error) error {
+	if err == nil && !l.ours && record.HolderIdentity == l.Identity() {
+		l.ours = true
+		l.won()
+	}
+	return err
 }
 
 func (r *reconciler) runWorkqueue(ctx context.Context) {

@@ -34,6 +34,20 @@ type Term struct {
 	Replica int
 	Process string
 	Token   uint64 // zero if the elector gives none
+	// Regained has the times at which it won the Lease anew without having stopped,
+	// as client-go's can. From then on its work is not stale.
+	Regained []time.Time
+}
+
+// wonBefore returns when the term had last won the Lease, at a given time.
+func (t Term) wonBefore(at time.Time) time.Time {
+	won := t.From
+	for _, again := range t.Regained {
+		if again.Before(at) {
+			won = again
+		}
+	}
+	return won
 }
 
 // Work is one reconcile.

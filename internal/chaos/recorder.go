@@ -20,6 +20,7 @@ type Event int
 
 const (
 	termBegan Event = iota
+	termRegained
 	termEnded
 	workBegan
 	workEnded
@@ -57,6 +58,9 @@ func (r *recorder) note(replica int, process string, n Note) {
 	case termBegan:
 		r.terms[n.Term] = len(r.Terms)
 		r.Terms = append(r.Terms, Term{Span: Span{From: n.At}, ID: n.Term, Replica: replica, Process: process, Token: n.Token})
+	case termRegained:
+		t := &r.Terms[r.terms[n.Term]]
+		t.Regained = append(t.Regained, n.At)
 	case termEnded:
 		r.Terms[r.terms[n.Term]].To = n.At
 	case workBegan:

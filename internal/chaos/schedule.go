@@ -91,7 +91,7 @@ func Demo() []Burst {
 }
 
 var deletedUnderALeaderCutOff = Burst{
-	{Kind: BlackHole, AtLeader: true, For: leaseDuration},
+	{Kind: BlackHole, AtLeader: true, After: leaseDuration, For: leaseDuration},
 	{Kind: DeleteLease, After: 10 * time.Millisecond},
 }
 

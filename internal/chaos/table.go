@@ -25,7 +25,7 @@ func WriteTable(out io.Writer, reports []*Report) error {
 	seconds := func(d time.Duration) string { return fmt.Sprintf("%.2f s", d.Seconds()) }
 
 	row("", func(r *Report) string { return string(r.Operator) })
-	count("faults, with the roll call's", func(r *Report) int { return len(r.Faults) })
+	count("faults", func(r *Report) int { return len(r.Faults) })
 	count("  that struck a leader", func(r *Report) int { return r.atLeaders() })
 	count("terms", func(r *Report) int { return len(r.Terms) })
 	count("reconciles", func(r *Report) int { return len(r.Work) })
