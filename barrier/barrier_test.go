@@ -330,3 +330,69 @@ func TestStuckReportFromACheckEndsRun(t *testing.T) {
 		}
 	})
 }
+
+func TestNewCallsNoCheck(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dns := &dependency{behaviour: pass}
+		build(t, barrier.Config{Checks: checks{"dns": dns.check}})
+		if advance(time.Hour); dns.calls.Load() != 0 {
+			t.Errorf("%d calls", dns.calls.Load())
+		}
+	})
+}
+
+func TestAnyOneCheckClosesItAndKeepsItClosed(t *testing.T) {
+	for _, name := range []string{"a", "b", "c"} {
+		synctest.Test(t, func(t *testing.T) {
+			all, one := checks{"a": pass, "b": pass, "c": pass}, &dependency{behaviour: pass}
+			all[name] = one.check
+			b := build(t, barrier.Config{Checks: all, Failures: 1}).start()
+			b.want(nil)
+			one.set(fail)
+			for range 3 {
+				advance(interval)
+				b.want(errDown)
+			}
+			if b.log.Count("the barrier opened") != 1 {
+				t.Errorf("log:\n%s", &b.log)
+			}
+		})
+	}
+}
+
+func TestCallsThatReturnAfterTheyWereAbandonedAreNotStuck(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, _ := watching(t, func(context.Context) error { return slow(timeout + time.Second)(t.Context()) })
+		if advance(200 * timeout); b.run.Returned() {
+			t.Error(b.run.Wait())
+		}
+	})
+}
+
+func TestLateStuckReportOfACheckEndsRun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, dns := watching(t, func(context.Context) error {
+			time.Sleep(timeout + time.Second)
+			return barrier.ErrStuck
+		})
+		dns.set(pass)
+		advance(2 * interval)
+		if err := b.run.Stop(); !errors.Is(err, barrier.ErrStuck) {
+			t.Errorf("Run returned %v", err)
+		}
+	})
+}
+
+func TestWaiterSeesTheBriefestOpening(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := build(t, barrier.Config{})
+		waiter := testenv.Go(t, b.Wait)
+		synctest.Wait()
+		b.Open()
+		b.Reset(errDown)
+		advance(time.Hour)
+		if returned, err := waiter.Returned(), waiter.Stop(); !returned || err != nil {
+			t.Errorf("Wait had returned: %v, and gave %v", returned, err)
+		}
+	})
+}

@@ -12,7 +12,6 @@ import (
 	"github.com/keelson/keelson/barrier"
 	"github.com/keelson/keelson/internal/errclass"
 	"github.com/keelson/keelson/internal/testenv"
-	"github.com/keelson/keelson/leader"
 	"github.com/keelson/keelson/requeue"
 )
 
@@ -60,7 +59,7 @@ func TestWhatAGuardedFunctionReturns(t *testing.T) {
 		"an error, unprompted": {false, errDown, errDown},
 		"an error, on reset":   {true, errDown, nil},
 		"terminal, on reset":   {true, errclass.Terminal(errDown), errDown},
-		"stuck, joined":        {true, errors.Join(errDown, leader.ErrStuck), requeue.ErrStuck},
+		"stuck, joined":        {true, errors.Join(errDown, requeue.ErrStuck), barrier.ErrStuck},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -136,6 +135,19 @@ func TestNothingGrowsOverAThousandOpenings(t *testing.T) {
 		goroutines, heap := churn()
 		if goroutinesAfter, heapAfter := churn(); goroutinesAfter > goroutines || heapAfter-heap > 50_000 {
 			t.Errorf("goroutines from %d to %d, heap from %d to %d", goroutines, goroutinesAfter, heap, heapAfter)
+		}
+	})
+}
+
+func TestGuardedWorkWaitsForTheFirstOpening(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, work := build(t, barrier.Config{}), &dependency{behaviour: pass}
+		testenv.Go(t, b.Guard(work.check))
+		advance(time.Hour)
+		before := work.calls.Load()
+		b.Open()
+		if synctest.Wait(); before != 0 || work.calls.Load() != 1 {
+			t.Errorf("%d calls before the opening, and %d in all", before, work.calls.Load())
 		}
 	})
 }

@@ -29,8 +29,12 @@ func TestMiddlewareRefusesAtOnceAndNamesTheCheck(t *testing.T) {
 		dns := &dependency{behaviour: fail}
 		b := build(t, barrier.Config{Checks: checks{"dns": dns.check}, Interval: 1500 * time.Millisecond}).start()
 		want := http.Header{"Keelson-Check": {"dns"}, "Retry-After": {"2"}, "Content-Length": {"0"}}
+		start := time.Now()
 		if w := serve(b.Middleware(answer)); w.Code != http.StatusServiceUnavailable || w.Body.Len() > 0 || !reflect.DeepEqual(w.Header(), want) {
 			t.Errorf("got %d %v %q", w.Code, w.Header(), w.Body)
+		}
+		if took := time.Since(start); took != 0 {
+			t.Errorf("the refusal took %v", took)
 		}
 		dns.set(pass)
 		advance(2 * time.Second)

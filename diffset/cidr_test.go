@@ -41,6 +41,14 @@ func TestCanonicalFormIsOctavias(t *testing.T) {
 	}
 }
 
+func TestCanonicalCIDRsChangesNoInput(t *testing.T) {
+	const list = " 9.0.0.1/8,10.0.0.1,9.0.0.0/8"
+	sent := strings.Split(list, ",")
+	if _, err := diffset.CanonicalCIDRs(sent); err != nil || strings.Join(sent, ",") != list {
+		t.Errorf("the input became %q: %v", sent, err)
+	}
+}
+
 func TestInvalidEntryIsNamedAndNeverDropped(t *testing.T) {
 	for _, bad := range []string{
 		"", " ", "junk", "010.0.0.0/8", "10/8", "10.0.0.0/", "10.0.0.0/33", "10.0.0.0/-1", "10.0.0.0/8/8", "::/129", "\x1b[2J",

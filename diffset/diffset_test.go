@@ -67,6 +67,15 @@ func TestStringsThatLookAlikeAtBothEndsAreToldApart(t *testing.T) {
 	})
 }
 
+func TestDiffListsARepeatedElementOnceAtAnyLength(t *testing.T) {
+	for _, n := range []int{2, 100} {
+		have, want := slices.Repeat([]int{2, 1}, n), slices.Repeat([]int{4, 3}, n)
+		if got := diffset.Diff(have, want).String(); got != "+4 +3 -2 -1" {
+			t.Errorf("%d of each: got %s", n, got)
+		}
+	}
+}
+
 func TestPermutationChangesNothing(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		a, b := drawPair(t)

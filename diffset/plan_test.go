@@ -86,3 +86,12 @@ func TestWithoutSameNothingIsUpdated(t *testing.T) {
 		t.Errorf("got %v, %v", p, err)
 	}
 }
+
+func TestByKeyChangesNoInput(t *testing.T) {
+	have, want := []object{{0, spec{1, 1}}, {1, spec{2, 2}}}, []spec{{1, 9}, {3, 3}}
+	beforeHave, beforeWant := slices.Clone(have), slices.Clone(want)
+	p, err := planFor(have, want)
+	if p.String() != "create 1, update 1, delete 1" || !slices.Equal(have, beforeHave) || !slices.Equal(want, beforeWant) {
+		t.Errorf("planned %v, %v, and left %v and %v", p, err, have, want)
+	}
+}

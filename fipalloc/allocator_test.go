@@ -392,3 +392,24 @@ func TestOutagesOpenTheBreakerAndRefusalsDoNot(t *testing.T) {
 		}
 	})
 }
+
+func TestCallThatHangsEndsAfterCallTimeout(t *testing.T) {
+	simulate(t, neutron, func(t *testing.T, f *fixture) {
+		start := time.Now()
+		f.LoseReply()
+		if f.mustEnsure("a"); time.Since(start) != 30*time.Second {
+			t.Errorf("it took %v", time.Since(start))
+		}
+	})
+}
+
+func TestWriteThatNeverArrivesIsNoSuccess(t *testing.T) {
+	simulate(t, neutron, func(t *testing.T, f *fixture) {
+		ip := f.mustEnsure("a")
+		f.CommitLate(time.Hour)
+		f.want(f.a.Attach(t.Context(), ip.ID, "b"), context.DeadlineExceeded)
+		f.CommitLate(time.Hour)
+		f.want(f.a.Release(t.Context(), "key"), context.DeadlineExceeded)
+		f.saw("POST", "created 198.18.0.1", "PUT b")
+	})
+}

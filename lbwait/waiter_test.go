@@ -12,12 +12,15 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/internal/errclass"
+	"github.com/keelson/keelson/internal/termcheck"
 	"github.com/keelson/keelson/internal/testenv"
 	"github.com/keelson/keelson/lbwait"
 	"github.com/keelson/keelson/lbwait/lbwaittest"
 )
 
 const minInterval, maxInterval = 650 * time.Millisecond, 3500 * time.Millisecond
+
+const callTimeout = 30 * time.Second
 
 var errDown = errors.New("down")
 
@@ -257,5 +260,89 @@ func TestPollsThatCannotSucceed(t *testing.T) {
 		if err := f.Wait(t.Context(), f.id); !errors.Is(err, lbwait.ErrPending) || !strings.Contains(err.Error(), "down") {
 			t.Errorf("got %v", err)
 		}
+	})
+}
+
+func TestBusyRefusalRepeatsTheDeletion(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fixture) {
+		var rival sync.Once
+		f.want(t, f.Delete(t.Context(), f.id, func(ctx context.Context) error {
+			rival.Do(func() { _ = f.cloud.Change(ctx, f.id, time.Minute) })
+			return f.del(0)(ctx)
+		}), nil, 2)
+	})
+}
+
+func TestChangeThatHangsEndsAfterCallTimeout(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fixture) {
+		f.cloud.LoseReply()
+		if f.want(t, f.Mutate(t.Context(), f.id, f.change(0)), context.DeadlineExceeded, 1); time.Since(f.start) != callTimeout {
+			t.Errorf("it took %v", time.Since(f.start))
+		}
+	})
+}
+
+// hangsOnce is a provider whose first poll gets no answer.
+type hangsOnce struct {
+	lbwait.Provider
+	once sync.Once
+}
+
+func (p *hangsOnce) State(ctx context.Context, id string) (lbwait.State, error) {
+	p.once.Do(func() { <-ctx.Done() })
+	return p.Provider.State(ctx, id)
+}
+
+func TestPollThatHangsIsRetriedAfterCallTimeout(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fixture) {
+		w, err := lbwait.New(&hangsOnce{Provider: f.cloud}, lbwait.Config{})
+		f.want(t, err, nil, 0)
+		err = w.Wait(t.Context(), f.id)
+		if took := time.Since(f.start); err != nil || took < callTimeout || took > callTimeout+maxInterval {
+			t.Errorf("after %v: %v", took, err)
+		}
+	})
+}
+
+// termFunc is a leadership term whose context never notices its end.
+type termFunc func() error
+
+func (f termFunc) Check() error { return f() }
+
+func TestNoChangeIsSentInAnExpiredTerm(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fixture) {
+		var expired error
+		w, err := lbwait.New(f.cloud, lbwait.Config{Hooks: lbwait.Hooks{Polled: func(lbwait.Poll) { expired = errDown }}})
+		f.want(t, err, nil, 0)
+		ctx := termcheck.With(t.Context(), termFunc(func() error { return expired }))
+		f.want(t, w.Mutate(ctx, f.id, f.change(0)), errDown, 0)
+	})
+}
+
+func TestCheckDoesNotWait(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fixture) {
+		if f.want(t, f.Check(t.Context(), f.cloud.Create(time.Hour)), lbwait.ErrPending, 0); time.Since(f.start) != 0 {
+			t.Errorf("it took %v", time.Since(f.start))
+		}
+	})
+}
+
+// The load balancer is still active while a change is on its way to it.
+func TestChangeWaitsForOneThatIsInFlight(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fixture) {
+		first := testenv.Go(t, func(ctx context.Context) error {
+			return f.Mutate(ctx, f.id, func(ctx context.Context) error {
+				time.Sleep(time.Second)
+				return f.change(0)(ctx)
+			})
+		})
+		synctest.Wait()
+		err := f.Mutate(t.Context(), f.id, func(ctx context.Context) error {
+			if f.cloud.Changes(f.id) != 1 {
+				t.Error("the second change overtook the first")
+			}
+			return f.change(0)(ctx)
+		})
+		f.want(t, errors.Join(err, first.Wait()), nil, 2)
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/keelson/keelson/leader"
@@ -43,5 +44,12 @@ func TestNamesAreTidiedAndIdentityDefaultsToTheHost(t *testing.T) {
 		if host, _ := os.Hostname(); !strings.HasPrefix(c.holder(), host+"_") {
 			t.Errorf("the holder is %q", c.holder())
 		}
+	})
+}
+
+func TestNewMakesNoRequest(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		c.replica(spyOn(func(verb string, _ *coordinationv1.Lease) { t.Errorf("New sent a %s", verb) }))
+		advance(time.Hour)
 	})
 }

@@ -22,6 +22,11 @@ var accepting = transport(func(*http.Request) (*http.Response, error) {
 	return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
 })
 
+var hanging = transport(func(req *http.Request) (*http.Response, error) {
+	<-req.Context().Done()
+	return nil, req.Context().Err()
+})
+
 func request(ctx context.Context, through http.RoundTripper, method string) error {
 	resp, err := through.RoundTrip(httptest.NewRequestWithContext(ctx, method, "/", nil))
 	if err != nil {
@@ -68,14 +73,11 @@ func TestFenceRefusesAStragglerFromAnEarlierTerm(t *testing.T) {
 func TestFenceAbortsWritesInFlight(t *testing.T) {
 	simulate(t, func(t *testing.T, c *cluster) {
 		a, _ := c.pair()
-		hanging := a.Fence(transport(func(req *http.Request) (*http.Response, error) {
-			<-req.Context().Done()
-			return nil, req.Context().Err()
-		}))
-		read := testenv.Go(t, func(ctx context.Context) error { return request(ctx, hanging, "GET") })
+		fenced := a.Fence(hanging)
+		read := testenv.Go(t, func(ctx context.Context) error { return request(ctx, fenced, "GET") })
 		a.api.BlackHole()
 		started := time.Now()
-		if err := request(context.Background(), hanging, "PUT"); !errors.Is(err, leader.ErrExpired) || time.Since(started) != renewDeadline {
+		if err := request(context.Background(), fenced, "PUT"); !errors.Is(err, leader.ErrExpired) || time.Since(started) != renewDeadline {
 			t.Errorf("after %v: %v", time.Since(started), err)
 		}
 		if advance(time.Minute); read.Returned() {

@@ -244,3 +244,24 @@ func TestHooksDescribeATerm(t *testing.T) {
 		}
 	})
 }
+
+func TestStuckReportAbortsEveryRequestInFlight(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		a := c.replica(skipHold).startWith(func(context.Context) error {
+			time.Sleep(retryPeriod + time.Second)
+			return leader.ErrStuck
+		})
+		write := testenv.Go(t, func(ctx context.Context) error { return request(ctx, a.Fence(hanging), "PUT") })
+		version := c.lease().ResourceVersion
+		a.api.Slow(3 * time.Second) // The first renewal is still on its way when the work returns.
+		if advance(retryPeriod + time.Second); !a.run.Returned() || !write.Returned() {
+			t.Errorf("Run has returned: %v; the fenced write: %v", a.run.Returned(), write.Returned())
+		}
+		if advance(time.Minute); c.lease().ResourceVersion != version {
+			t.Error("the Lease was written after the report")
+		}
+		if err := write.Stop(); !errors.Is(err, leader.ErrNotLeader) {
+			t.Errorf("the fenced write returned %v", err)
+		}
+	})
+}

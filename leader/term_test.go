@@ -3,6 +3,7 @@ package leader
 import (
 	"context"
 	"errors"
+	"reflect"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -43,5 +44,37 @@ func TestEveryCheckReadsTheClock(t *testing.T) {
 				t.Errorf("%s did not end the expired term", name)
 			}
 		})
+	}
+}
+
+// skewed returns the time that is wall from now by one clock, and monotonic from
+// now by the other. Package time has no way to make one.
+func skewed(t *testing.T, wall, monotonic time.Duration) time.Time {
+	t.Helper()
+	now := time.Now()
+	then := now.Add(wall)
+	*(*int64)(reflect.ValueOf(&then).Elem().FieldByName("ext").Addr().UnsafePointer()) += int64(monotonic - wall)
+	if then.Sub(now) != monotonic || then.Round(0).Sub(now) != wall {
+		t.Fatalf("time.Time has changed its layout: %v from %v", then, now)
+	}
+	return then
+}
+
+// This runs on real time, because a synctest bubble has no monotonic clock.
+func TestEitherClockEndsATerm(t *testing.T) {
+	for name, test := range map[string]struct {
+		wall, monotonic time.Duration // until the deadline
+		want            error
+	}{
+		"both have time left":      {time.Hour, 2 * time.Hour, nil},
+		"the host was suspended":   {-time.Hour, time.Hour, ErrExpired},
+		"the wall clock was reset": {time.Hour, -time.Hour, ErrExpired},
+	} {
+		woken := newTerm(t.Context(), record{}, time.Now().Add(time.Hour))
+		woken.deadline.Store(new(skewed(t, test.wall, test.monotonic)))
+		if err := Check(woken.ctx); !errors.Is(err, test.want) || !errors.Is(context.Cause(woken.ctx), test.want) {
+			t.Errorf("%s: got %v, want %v", name, err, test.want)
+		}
+		woken.end(nil)
 	}
 }

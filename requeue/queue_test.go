@@ -260,3 +260,46 @@ func TestErrorAfterCancellationIsLoggedAndDropped(t *testing.T) {
 		}
 	})
 }
+
+func TestQueueIsEmptyOnceItsTermHasExpired(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q, term := build(t, config{}), &frozenTerm{}
+		testenv.Go(t, func(ctx context.Context) error { return q.Run(termcheck.With(ctx, term)) })
+		synctest.Wait()
+		q.AddAfter("a", time.Hour)
+		before := q.Len()
+		if term.expired.Store(true); before != 1 || q.Len() != 0 {
+			t.Errorf("the length was %d, and is %d", before, q.Len())
+		}
+	})
+}
+
+// The worker races with Run for the next key, hence the rounds.
+func TestNothingStartsAfterCancellation(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for range 100 {
+			ctx, cancel := context.WithCancel(t.Context())
+			q := build(t, config{Workers: 1, Resync: listing("a", "b"), Reconcile: doing(func(context.Context) error {
+				cancel()
+				return nil
+			})})
+			if err := q.Run(ctx); err != nil {
+				t.Fatal(err)
+			}
+			q.wantRuns("b")
+		}
+	})
+}
+
+func TestFourWorkersByDefaultAndNoAddWaitsForThem(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := start(t, config{Reconcile: taking(time.Second)})
+		for i := range 5000 {
+			q.Add(fmt.Sprint(i))
+		}
+		synctest.Wait()
+		if s := q.Status(); s.Active != 4 || s.Ready != 4996 || time.Since(q.epoch) != 0 {
+			t.Errorf("after %v: %+v", time.Since(q.epoch), s)
+		}
+	})
+}

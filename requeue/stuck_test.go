@@ -109,3 +109,27 @@ func TestSlowWorkIsNotStuck(t *testing.T) {
 		})
 	}
 }
+
+func TestReportJoinedWithOtherErrorsEndsRun(t *testing.T) {
+	joined := errors.Join(errBroken, requeue.ErrStuck)
+	for name, cfg := range map[string]config{
+		"from Reconcile": {Resync: listing("a"), Reconcile: failing(joined)},
+		"from Resync":    {Resync: func(context.Context) ([]string, error) { return nil, joined }},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			q := start(t, cfg)
+			if returned, err := q.run.Returned(), q.run.Stop(); !returned || !errors.Is(err, requeue.ErrStuck) {
+				t.Errorf("%s: Run had returned: %v, and gave %v", name, returned, err)
+			}
+		})
+	}
+}
+
+func TestNegativeStopTimeoutDrainsForEver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := start(t, config{StopTimeout: -1, Resync: listing("a"), Reconcile: taking(time.Hour)})
+		if err := q.run.Stop(); err != nil || time.Since(q.epoch) != time.Hour {
+			t.Errorf("after %v, Run returned %v", time.Since(q.epoch), err)
+		}
+	})
+}

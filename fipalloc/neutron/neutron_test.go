@@ -81,3 +81,34 @@ func TestBadInputIsNeverSent(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyTheVeryProjectsAddressesAreSeen(t *testing.T) {
+	client, stop := answering(http.StatusOK, `{"floatingips": [
+		{"id": "theirs", "project_id": "PROJECT", "floating_ip_address": "203.0.113.1"},
+		{"id": "ours", "project_id": "project", "floating_ip_address": "203.0.113.2"}]}`)
+	defer stop()
+	provider, err := neutron.New(client, "project")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if ips, err := provider.List(t.Context(), fipalloc.Filter{}); len(ips) != 1 || ips[0].ID != "ours" {
+		t.Errorf("got %v, %v", ips, err)
+	}
+}
+
+func TestCreateIsSentOnce(t *testing.T) {
+	client, stop := answering(http.StatusGatewayTimeout, `{}`)
+	defer stop()
+	client.RetryFunc = func(_ context.Context, method, _ string, _ *gophercloud.RequestOpts, err error, _ uint) error {
+		t.Errorf("the client was asked whether to repeat a %s", method)
+		return err
+	}
+	provider, err := neutron.New(client, "project")
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, err = provider.Create(t.Context(), fipalloc.CreateRequest{Owner: "o", Key: "k", Pool: "p"})
+	if !gophercloud.ResponseCodeIs(err, http.StatusGatewayTimeout) {
+		t.Errorf("got %v", err)
+	}
+}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/keelson/keelson/internal/breaker"
 	"github.com/keelson/keelson/internal/errclass"
+	"github.com/keelson/keelson/internal/termcheck"
 	"github.com/keelson/keelson/internal/testenv"
 )
 
@@ -108,4 +109,15 @@ func TestWhateverHappenedACallGetsThroughWithinFifteenSeconds(t *testing.T) {
 			}
 		})
 	})
+}
+
+// An expiredTerm has run out by the clock, and its context has yet to notice.
+type expiredTerm struct{}
+
+func (expiredTerm) Check() error { return errRefused }
+
+func TestNoCallIsMadeInAnExpiredTerm(t *testing.T) {
+	if err := newBreaker(nil).Do(termcheck.With(t.Context(), expiredTerm{}), returning(nil)); !errors.Is(err, errRefused) {
+		t.Errorf("got %v", err)
+	}
 }

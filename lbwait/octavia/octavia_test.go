@@ -2,6 +2,7 @@ package octavia_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"net/http"
@@ -68,5 +69,46 @@ func TestUnusualReplies(t *testing.T) {
 		if provider.CheckChildren(t.Context(), test.id) == nil {
 			t.Errorf("%+v passed for a status tree", test)
 		}
+	}
+}
+
+func providerAnswering(t *testing.T, code int, body string) *octavia.Provider {
+	t.Helper()
+	client, stop := answering(code, body)
+	t.Cleanup(stop)
+	provider, err := octavia.New(client)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return provider
+}
+
+func TestMembersThatAreDownDoNotDecideReadiness(t *testing.T) {
+	provider := providerAnswering(t, http.StatusOK, `{"loadbalancer": {"provisioning_status": "ACTIVE", "operating_status": "ERROR"}}`)
+	if state, err := provider.State(t.Context(), "id"); state != lbwait.StateActive {
+		t.Errorf("got %q, %v", state, err)
+	}
+}
+
+func TestOnlyAnImmutableLoadBalancerIsBusy(t *testing.T) {
+	for fault, want := range map[string]bool{
+		"Load Balancer id is immutable and cannot be updated.":       true,
+		"Invalid state PENDING_UPDATE of loadbalancer resource id":   true,
+		"Another Listener on this Load Balancer is using that port.": false,
+	} {
+		provider := providerAnswering(t, http.StatusConflict, fmt.Sprintf(`{"faultstring": %q}`, fault))
+		if _, err := provider.State(t.Context(), "id"); provider.Busy(err) != want {
+			t.Errorf("%q is busy: %v", fault, !want)
+		}
+	}
+}
+
+func TestChildInErrorIsFoundAtAnyDepth(t *testing.T) {
+	err := providerAnswering(t, http.StatusOK, `{"statuses": {"loadbalancer": {"id": "lb", "provisioning_status": "ACTIVE",
+		"listeners": [{"id": "l", "provisioning_status": "ACTIVE", "pools": [{"id": "p", "provisioning_status": "ACTIVE",
+		"members": [{"id": "m", "provisioning_status": "ERROR"}]}]}]}}}`).CheckChildren(t.Context(), "lb")
+	child, ok := errors.AsType[*octavia.ChildError](err)
+	if !ok || *child != (octavia.ChildError{Kind: "member", ID: "m", Status: "ERROR"}) || errors.Is(err, lbwait.ErrPending) {
+		t.Errorf("got %v", err)
 	}
 }

@@ -1,0 +1,121 @@
+package leader
+
+import (
+	"context"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	typedv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/flowcontrol"
+
+	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/leader/leadertest"
+)
+
+// mirror starts an HTTP/2 server, whose Lease has the caller's own address as its UID.
+func mirror(t *testing.T) *rest.Config {
+	t.Helper()
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprintf(w, `{"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"uid": %q}}`, r.RemoteAddr)
+	}))
+	server.EnableHTTP2 = true
+	server.StartTLS()
+	t.Cleanup(func() {
+		server.CloseClientConnections()
+		server.Close()
+	})
+	ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	return &rest.Config{Host: server.URL, TLSClientConfig: rest.TLSClientConfig{CAData: ca}}
+}
+
+// patientClient returns a client that a busy machine cannot make time out.
+func patientClient(t *testing.T, cfg *rest.Config) *client {
+	t.Helper()
+	return newElector(t, Config{RESTConfig: cfg, RenewDeadline: 2 * testenv.Patience, LeaseDuration: time.Hour}).client
+}
+
+// connection asks a mirror which connection the client is using.
+func connection(t *testing.T, c *client) types.UID {
+	t.Helper()
+	r, err := c.get(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	return r.uid()
+}
+
+func TestClientSharesNothingWithItsRESTConfig(t *testing.T) {
+	cfg := mirror(t)
+	other, err := typedv1.NewForConfigOrDie(cfg).Leases("ns").Get(t.Context(), "lease", metav1.GetOptions{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	cfg.RateLimiter = exhausted{}
+	if connection(t, patientClient(t, cfg)) == other.UID {
+		t.Error("the elector used another client's connection")
+	}
+	if cfg.RateLimiter == nil || cfg.Dial != nil || cfg.QPS != 0 {
+		t.Errorf("the caller's config became %v", cfg)
+	}
+}
+
+// exhausted is a rate limiter that other clients have used up.
+type exhausted struct{ flowcontrol.RateLimiter }
+
+func (exhausted) Wait(context.Context) error { return errors.New("the shared rate limit is used up") }
+
+func TestConnectionThatTimedOutIsNotReused(t *testing.T) {
+	c := patientClient(t, mirror(t))
+	first := connection(t, c)
+	if connection(t, c) != first {
+		t.Fatal("a sound connection was not reused")
+	}
+	hasty := *c
+	hasty.timeout = time.Millisecond
+	if _, err := hasty.attempt(t.Context(), func(ctx context.Context) (*coordinationv1.Lease, error) {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}); !errors.Is(err, context.DeadlineExceeded) {
+		t.Fatalf("got %v", err)
+	}
+	// A request may meet the closed connection before the transport has dropped it.
+	var next record
+	testenv.Eventually(t, "a read succeeds", func() bool {
+		var err error
+		next, err = c.get(t.Context())
+		return err == nil
+	})
+	if next.uid() == first {
+		t.Error("the connection was reused")
+	}
+}
+
+func TestWatchIsOnTheOneLease(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newElector(t, Config{Client: leadertest.NewServer().Client()}).client
+		events, err := c.watch(t.Context(), time.Minute)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer events.Stop()
+		for _, name := range []string{"another", "lease"} {
+			if _, err := c.create(t.Context(), created("ns", name, "holder", 15, time.Now())); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if lease, ok := (<-events.ResultChan()).Object.(*coordinationv1.Lease); !ok || lease.Name != "lease" {
+			t.Errorf("the first event is of %v", lease)
+		}
+	})
+}
