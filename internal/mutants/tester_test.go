@@ -1,0 +1,63 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	"github.com/keelson/keelson/internal/testenv"
+)
+
+// tiny returns a tester for a module with one function.
+func tiny(t *testing.T) tester {
+	t.Helper()
+	root := t.TempDir()
+	if err := os.CopyFS(root, fstest.MapFS{
+		"go.mod": {Data: []byte("module tiny\ngo 1.26\n")},
+		"p/p.go": {Data: []byte("package p\nfunc two() int { return 2 }\n")},
+		"p/p_test.go": {Data: []byte(`package p
+			import "testing"
+			func TestEven(t *testing.T) { if two()%2 != 0 { t.Error("it is odd") } }
+			func TestSkips(t *testing.T) { t.Skip() }
+			func TestFails(t *testing.T) { t.Fail() }`)},
+	}); err != nil {
+		t.Fatal(err)
+	}
+	return tester{root: root, timeout: testenv.Patience}
+}
+
+func returning(value, test string) mutant {
+	return mutant{list: "p", promise: value, file: "p/p.go", pkg: "p", test: test, edits: []edit{{[]string{"2"}, []string{value}}}}
+}
+
+func TestOnlyAFailingTestIsACatch(t *testing.T) {
+	var out strings.Builder
+	err := run(t.Context(), &out, tiny(t), []mutant{returning("3", "TestEven"), returning("4", "TestEven"), returning("x", "TestEven")})
+	if fmt.Sprint(err) != "2 of 3 breaks were not caught" {
+		t.Errorf("got %v", err)
+	}
+	for _, want := range []string{"caught    p: 3", "it is odd", "SURVIVED  p: 4", "INVALID   p: x", "undefined: x"} {
+		if !strings.Contains(out.String(), want) {
+			t.Errorf("the report lacks %q:\n%s", want, &out)
+		}
+	}
+	if v, _ := judge("=== RUN   TestEven\npanic: test timed out after 1m0s\n", false); v != hung {
+		t.Errorf("a timeout counts as %s", v)
+	}
+}
+
+func TestNothingIsTriedUnlessItsTestPassesUnbroken(t *testing.T) {
+	module := tiny(t)
+	for want, mutants := range map[string][]mutant{
+		"no break is selected": nil,
+		"skipped or missing":   {returning("3", "TestSkips")},
+		"fail unbroken":        {returning("3", "TestFails")},
+	} {
+		var out strings.Builder
+		if err := run(t.Context(), &out, module, mutants); !strings.Contains(fmt.Sprint(err), want) || out.Len() > 0 {
+			t.Errorf("got %v, want %q\n%s", err, want, &out)
+		}
+	}
+}
