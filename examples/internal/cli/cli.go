@@ -101,13 +101,21 @@ func (c *Command) Execute(ctx context.Context, args []string, run func(ctx conte
 	return 1
 }
 
-var flagValue = regexp.MustCompile(`(-[\w-]+)=[^\s"]+`)
+// pflag quotes an invalid value, and ends its other messages with the argument as it was typed.
+var (
+	quotedValue = regexp.MustCompile(`(-[\w-]+)=(?:\\.|[^"\\])+`)
+	finalValue  = regexp.MustCompile(`(?s)(-[\w-]+)=.+`)
+)
 
 func (c *Command) parse(args []string) error {
 	// A value read from a file or a Secret often ends in a newline.
 	err := c.Flags.ParseAll(args, func(f *pflag.Flag, value string) error { return c.Flags.Set(f.Name, strings.TrimSpace(value)) })
 	if err != nil {
 		// The message may repeat a mistyped flag whole, and its value may be a secret.
+		flagValue := finalValue
+		if _, quoted := errors.AsType[*pflag.InvalidValueError](err); quoted {
+			flagValue = quotedValue
+		}
 		return asUsage(errors.New(flagValue.ReplaceAllString(err.Error(), "$1=...")))
 	}
 	if *c.help {
