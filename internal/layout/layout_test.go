@@ -83,6 +83,8 @@ func within(name string, trees ...string) bool {
 	return slices.ContainsFunc(trees, func(tree string) bool { return strings.HasPrefix(name+"/", tree+"/") })
 }
 
+func public(dir string, p *pkg) bool { return p.name != "main" && !strings.Contains(dir, "internal") }
+
 func standard(name string) bool {
 	host, _, _ := strings.Cut(name, "/")
 	return !strings.Contains(host, ".")
@@ -126,7 +128,7 @@ func TestApplicationsUseOnlyThePublicPackages(t *testing.T) {
 
 func TestEveryPublicPackageHasARunnableExample(t *testing.T) {
 	for dir, p := range load(t) {
-		if p.name != "main" && !strings.Contains(dir, "internal") && !p.hasExample {
+		if public(dir, p) && !p.hasExample {
 			t.Errorf("%s has no Example with an Output", dir)
 		}
 	}

@@ -24,7 +24,9 @@ import (
 
 // A Client lists and watches one type. Typed, dynamic and metadata clients all fit.
 type Client[L runtime.Object] interface {
+	// List returns the objects that the options select.
 	List(context.Context, metav1.ListOptions) (L, error)
+	// Watch reports changes to the objects that the options select.
 	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
 
