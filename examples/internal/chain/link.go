@@ -58,11 +58,16 @@ func hide(u *url.URL) *strings.Replacer {
 	for _, values := range u.Query() {
 		parts = append(parts, values...)
 	}
-	var pairs []string
+	var spellings, pairs []string
 	for _, part := range parts {
 		if len(part) >= shortest {
-			pairs = append(pairs, part, "...", url.PathEscape(part), "...", url.QueryEscape(part), "...")
+			spellings = append(spellings, part, url.PathEscape(part), url.QueryEscape(part))
 		}
+	}
+	// The first match wins, and one that begins a longer one would leave the rest of that in view.
+	slices.SortFunc(spellings, func(a, b string) int { return len(b) - len(a) })
+	for _, spelling := range spellings {
+		pairs = append(pairs, spelling, "...")
 	}
 	return strings.NewReplacer(pairs...)
 }
