@@ -148,6 +148,11 @@ func FuzzParseLeaseID(f *testing.F) {
 		if again, err := LeaseFromLabels(id.Labels()); again != id || err != nil || strings.Count(id.String(), "/") != 4 {
 			t.Errorf("%v came back as %v, %v", id, again, err)
 		}
+		for i, given := range []string{owner, dseq, gseq, oseq, provider} {
+			if kept := strings.Split(id.String(), "/")[i]; strings.TrimLeft(kept, "0") != strings.TrimLeft(given, "0") {
+				t.Errorf("%q became %q", given, kept)
+			}
+		}
 	})
 }
 

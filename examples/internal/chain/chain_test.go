@@ -190,16 +190,27 @@ func FuzzReply(f *testing.F) {
 		"state": "closed", "created_at": "1", "closed_on": "2"}}`)
 	f.Add(`{"result": {"response": {"code": 0, "value": "CgIQAw==", "height": "1000"}}}`)
 	f.Add(`{"error": {"message": "x"}, "syncing": false, "leases": [null], "block": null}`)
+	f.Add(`{"leases": [{"lease": {"id": {"provider": "akash1provider"}, "state": "active", "created_at": "999"}}]}`)
+	f.Add(`{"syncing": false, "block": {"header": {"chain_id": "` + fakechain.ChainID + `", "height": "9", "time": "2025-01-01T00:00:00Z"}}}`)
+	f.Add(`{"result": {"node_info": {"network": "` + fakechain.ChainID + `"},
+		"sync_info": {"catching_up": false, "latest_block_height": "9", "latest_block_time": "2025-01-01T00:00:00Z"}}}`)
 	f.Fuzz(func(t *testing.T, body string) {
 		for _, rest := range []bool{false, true} {
 			c, head := New(config(rest, canned(body))), Head{Height: 1000, read: time.Now()}
 			if lease, err := c.Lease(t.Context(), head, id); err == nil && (lease.ID != id || lease.ClosedOn < 0 || lease.ClosedOn > 2000) {
 				t.Errorf("%+v", lease)
 			}
-			if head, err := c.Head(t.Context()); err == nil && head.ChainID != fakechain.ChainID {
+			patient := config(rest, canned(body))
+			patient.MaxBlockAge = 100 * 365 * 24 * time.Hour // Or no fixed reply would be recent enough.
+			if head, err := New(patient).Head(t.Context()); err == nil && (head.ChainID != fakechain.ChainID || head.Height <= 0 || head.Time.IsZero()) {
 				t.Errorf("%+v", head)
 			}
-			_, _ = c.Live(t.Context(), head, id.Provider) // It must end, and not panic.
+			live, err := c.Live(t.Context(), head, id.Provider)
+			for _, lease := range live {
+				if err != nil || lease.ID.Provider != id.Provider || !lease.State.Live() || lease.CreatedAt < 0 || lease.CreatedAt > 2000 {
+					t.Errorf("%+v, %v", lease, err)
+				}
+			}
 		}
 	})
 }
