@@ -12,7 +12,10 @@ import (
 
 // FuzzAddressFlags checks that an address which passes at the start has a form that can be used later.
 func FuzzAddressFlags(f *testing.F) {
-	for _, seed := range []string{"HTTP://10.0.0.7:7472/", "[::1]:53", "[fe80::1%eth0]", "10.0.0.256", "Host.example", ":8080", "a:b@c:1"} {
+	for _, seed := range []string{
+		"HTTP://10.0.0.7:7472/", "[::1]:53", "[fe80::1%eth0]", "10.0.0.256", "Host.example", ":8080", "a:b@c:1",
+		"0:0", "10.0.0.7:0", "10.0.0.7:74720", "::1%a]b",
+	} {
 		f.Add(seed)
 	}
 	dialable := func(address string) bool {

@@ -112,26 +112,33 @@ func (o *options) validate(words []string) error {
 	}
 
 	o.endpoint = strings.TrimRight(strings.TrimPrefix(strings.ToLower(o.endpoint), "http://"), "/")
-	if u, err := cli.ParseURL("http://" + o.endpoint); o.endpoint != "" && (err != nil || u.Host != o.endpoint || u.Port() == "") {
+	if u, err := cli.ParseURL("http://" + o.endpoint); o.endpoint != "" && (err != nil || u.Host != o.endpoint || !hasPort(o.endpoint)) {
 		return cli.Usagef("--metal-lb-endpoint: it must be a host and port that serve plain HTTP, such as 10.0.0.7:7472")
 	}
 	if ip, err := netip.ParseAddr(o.dnsServer); err == nil {
 		o.dnsServer = netip.AddrPortFrom(ip, 53).String()
 	}
-	if _, err := netip.ParseAddrPort(o.dnsServer); err != nil && o.dnsServer != "" {
+	if _, err := netip.ParseAddrPort(o.dnsServer); o.dnsServer != "" && (err != nil || !hasPort(o.dnsServer)) {
 		return cli.Usagef("--dns-server: %q is not an address such as 10.96.0.10:53", o.dnsServer)
 	}
 	if o.failureLimit < 0 || o.entryLimit < 0 {
 		return cli.Usagef("--event-failure-limit and --ignore-list-entry-limit cannot be negative")
 	}
 	host := strings.ToLower(strings.TrimSpace(o.restAddress))
-	if ip, err := netip.ParseAddr(strings.Trim(host, "[]")); err == nil {
+	if ip, err := netip.ParseAddr(strings.Trim(host, "[]")); err == nil && !strings.ContainsAny(ip.Zone(), "[]") {
 		host = ip.String()
 	} else if host != "" && (len(validation.IsDNS1123Subdomain(host)) > 0 || strings.Trim(host, "0123456789.") == "") {
 		return cli.Usagef("--rest-address: %q is not an IP address or a host name; the port goes in --rest-port", o.restAddress)
 	}
 	o.restAddress = host
 	return operator.CheckAddress("--listen", o.listen)
+}
+
+// hasPort reports whether address ends in a port that can be dialled.
+func hasPort(address string) bool {
+	_, text, splitErr := net.SplitHostPort(address)
+	port, err := strconv.ParseUint(text, 10, 16)
+	return splitErr == nil && err == nil && port != 0
 }
 
 // listenAddress returns where to serve the provider, and the flag that changes it.
