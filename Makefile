@@ -4,7 +4,7 @@ TOOL := go tool -modfile=tools.mod
 RAPID_SEED ?= 1
 export RAPID_SEED
 
-.PHONY: test lint bench bench-micro bench-servers
+.PHONY: test lint apidiff cross dist test-release fuzz bench bench-micro bench-servers
 
 # The tests on real servers mostly wait, so more of them run at once than there are cores.
 test:
@@ -13,8 +13,43 @@ test:
 
 lint:
 	go mod tidy -diff
-	go vet ./...
+	go vet -tags release ./...
 	$(TOOL) golangci-lint run ./...
+
+apidiff:
+	.ci/apidiff
+
+# The public packages build for other systems too. Nothing is run, so nothing is optimised.
+CROSS ?= darwin/arm64 windows/amd64
+cross:
+	public=$$(go list ./... | grep -vE '/(internal|examples)(/|$$)') && \
+	for platform in $(CROSS); do \
+		CGO_ENABLED=0 GOOS=$${platform%/*} GOARCH=$${platform#*/} \
+			go build -trimpath -gcflags='all=-N -l -dwarf=false' $$public || exit; \
+	done
+
+APPS := hcloud-floater ip-operator kubebuilder lease-reaper octavia-lb
+ARCHS := amd64 arm64
+DIST ?= dist
+VERSION ?= $(shell git describe --tags --always --dirty)
+dist:
+	for arch in $(ARCHS); do \
+		rm -rf "$(DIST)/linux-$$arch" && \
+		CGO_ENABLED=0 GOOS=linux GOARCH=$$arch go build -trimpath -o "$(DIST)/linux-$$arch/" \
+			-ldflags '-s -w -X github.com/keelson/keelson/examples/internal/cli.version=$(VERSION)' \
+			$(APPS:%=./examples/%) || exit; \
+	done
+	cp LICENSE "$(DIST)"
+	cd "$(DIST)" && sha256sum LICENSE $(ARCHS:%=linux-%/*) >SHA256SUMS
+
+# Apart from "test", because it compiles every dependency twice more.
+test-release:
+	go test -tags release -count=1 -timeout=40m $(TESTFLAGS) ./internal/release
+
+FUZZ ?= .
+FUZZTIME ?= 30s
+fuzz:
+	.ci/fuzz '$(FUZZ)' $(FUZZTIME) $(FUZZFLAGS)
 
 # Rounds are separate runs, so that Keelson and its peers are interleaved.
 BENCH ?= Queue|TermEnd|Overtake|Equal|Diff
