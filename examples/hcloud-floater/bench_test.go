@@ -1,13 +1,11 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -15,8 +13,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
-	"github.com/keelson/keelson/internal/daemon"
+	"github.com/keelson/keelson/internal/apptest"
 	"github.com/keelson/keelson/internal/fakehcloud"
+	"github.com/keelson/keelson/internal/testenv"
 )
 
 // BenchmarkFailover times from sending a pod's deletion to the assign's arrival.
@@ -29,7 +28,7 @@ func BenchmarkFailover(b *testing.B) {
 	moves := 0
 	settle := func() {
 		moves++
-		w.until("the move is over", func() bool { return strings.Count(r.Output(), "attached a floating IP") == moves })
+		w.until("the move is over", func() bool { return r.Count("attached a floating IP") == moves })
 	}
 	settle()
 	var took []time.Duration
@@ -65,7 +64,7 @@ func BenchmarkIdleTraffic(b *testing.B) {
 			w.service(fmt.Sprint("web-", services), fmt.Sprint("203.0.113.", services%len(ips)))
 			w.pods(fmt.Sprint("web-", services), fmt.Sprint("node-", services%len(ips)))
 		}
-		w.until("all are attached", func() bool { return strings.Count(r.Output(), "attached a floating IP") == min(n, len(ips)) })
+		w.until("all are attached", func() bool { return r.Count("attached a floating IP") == min(n, len(ips)) })
 		w.syncs()
 		before := len(w.Requests(""))
 		w.syncs()
@@ -80,38 +79,30 @@ func BenchmarkIdleTraffic(b *testing.B) {
 	}
 }
 
-// BenchmarkMemory reports the peak resident memory, from the start, through the
-// attach of 500 addresses, until nine syncs later. It needs Linux.
+// BenchmarkMemory reports the cost of 500 Services and 5,000 pods on 50 nodes, from
+// the start, through the attach of every address, until nine syncs later.
+// KEELSON_SCALE multiplies all three. It needs Linux.
 func BenchmarkMemory(b *testing.B) {
-	const services, podsEach, nodes = 500, 10, 50
+	const podsEach = 10
+	scale := testenv.Scale(b)
+	services, nodes := 500*scale, 50*scale
 	w := newWorld(b, "lenient")
 	template, err := os.ReadFile("testdata/pod.yaml")
 	w.must(nil, err)
+	template, err = yaml.ToJSON(template)
+	w.must(nil, err)
 	address := func(i int) string { return fmt.Sprintf("198.19.%d.%d", i/250, i%250) }
-	for i := range services {
+	testenv.InParallel(services, func(i int) {
 		w.service(fmt.Sprint("app-", i), address(i))
-	}
-	var creating sync.WaitGroup
-	for part := range podsEach {
-		creating.Go(func() {
-			for i := range services {
-				var pod corev1.Pod
-				text := strings.NewReplacer("APP", fmt.Sprint("app-", i), "NODE", fmt.Sprint("node-", (i+part)%nodes)).Replace(string(template))
-				err := yaml.UnmarshalStrict([]byte(text), &pod)
-				if err == nil {
-					_, err = w.core.Pods(w.ns).Create(b.Context(), &pod, metav1.CreateOptions{})
-				}
-				if err == nil {
-					_, err = w.core.Pods(w.ns).UpdateStatus(b.Context(), &pod, metav1.UpdateOptions{FieldManager: "kubelet"})
-				}
-				if err != nil {
-					b.Error(err)
-					return
-				}
-			}
-		})
-	}
-	creating.Wait()
+		for part := range podsEach {
+			var pod corev1.Pod
+			decoder := json.NewDecoder(strings.NewReader(strings.NewReplacer("APP", fmt.Sprint("app-", i), "NODE", fmt.Sprint("node-", (i+part)%nodes)).Replace(string(template))))
+			decoder.DisallowUnknownFields()
+			w.must(nil, decoder.Decode(&pod))
+			w.must(w.core.Pods(w.ns).Create(b.Context(), &pod, metav1.CreateOptions{}))
+			w.must(w.core.Pods(w.ns).UpdateStatus(b.Context(), &pod, metav1.UpdateOptions{FieldManager: "kubelet"}))
+		}
+	})
 	sample, err := w.core.RESTClient().Get().Namespace(w.ns).Resource("pods").Name("app-0-node-0").SetHeader("Accept", "application/json").DoRaw(b.Context())
 	w.must(nil, err)
 
@@ -119,35 +110,29 @@ func BenchmarkMemory(b *testing.B) {
 		b.Run(fmt.Sprint("streaming=", streaming), func(b *testing.B) {
 			w := *w
 			w.tb, w.Cloud = b, fakehcloud.New(fakehcloud.Quirks{})
+			w.LiftLimits()
 			for i := range nodes {
 				w.AddServer(fmt.Sprint("node-", i), "fsn1")
 			}
 			for i := range services {
 				w.AddIP(address(i), nil)
 			}
-			ports, err := daemon.FreePorts(1)
-			w.must(nil, err)
+			requests := apptest.CountRequests(b, w.plane, "services", "pods")
 			r := w.exec([]string{fmt.Sprint("KUBE_FEATURE_WatchListClient=", streaming)},
-				"--hcloud-token", fakehcloud.Token, "--service-label-selector", "world="+w.ns, "--sync-interval=2", "-l", "info",
-				"--hcloud-requests-per-hour=100000", "--metrics-address", fmt.Sprint("127.0.0.1:", ports[0]))
-			w.until("all are attached", func() bool { return strings.Count(r.Output(), "attached a floating IP") >= services })
-			for range 3 {
-				w.syncs()
-			}
-			peak := peakMiB(&w, r)
+				"--hcloud-token", fakehcloud.Token, "--service-label-selector", "world="+w.ns, fmt.Sprint("--sync-interval=", 2*scale), "-l", "info",
+				fmt.Sprint("--hcloud-requests-per-hour=", 100000*scale), "--metrics-address", apptest.Address(b))
+			testenv.EventuallyAtScale(b, "all are attached", func() bool { return r.Count("attached a floating IP") >= services })
+			syncs := func() int { return len(w.Requests("floating_ips/actions")) }
+			last := syncs() + 9
+			testenv.EventuallyAtScale(b, "it has synced", func() bool { return syncs() >= last })
+			cost := r.Cost()
+			r.Stop()
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(float64(len(sample)), "JSON-bytes/pod")
-			if b.ReportMetric(peak, "peak-MiB"); peak >= 64 {
-				b.Errorf("the peak is %.1f MiB", peak)
+			b.ReportMetric(float64(len(w.Requests(""))), "hetzner-requests")
+			if cost.Report(b, "", requests()); cost.Peak >= int64(scale)*64<<20 {
+				b.Errorf("the peak is not under %d MiB", scale*64)
 			}
 		})
 	}
-}
-
-func peakMiB(w *world, r *replica) float64 {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", r.pid))
-	w.must(nil, err)
-	kib, err := strconv.ParseFloat(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindStringSubmatch(string(status))[1], 64)
-	w.must(nil, err)
-	return kib / 1024
 }

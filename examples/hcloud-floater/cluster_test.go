@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"strings"
 	"testing"
 
 	"github.com/hetznercloud/hcloud-go/v2/hcloud/schema"
@@ -34,10 +33,10 @@ func TestStockPermissionsFollowMetalLBsHash(t *testing.T) {
 	w.ready(speaker, nodeA, corev1.ConditionFalse)
 	w.reaches(ip, nodeB)
 	w.lose("web", nodeB)
-	w.says(r, "no node can serve")
+	r.Says("no node can serve")
 	w.moved(ip, nodeC, nodeA, nodeC, nodeA, nodeB)
 	for _, resource := range []string{"nodes", "endpointslices", "servicel2statuses", "events"} {
-		if n := strings.Count(r.Output(), "resources: ["+resource+"]"); n != 1 {
+		if n := r.Count("resources: [" + resource + "]"); n != 1 {
 			t.Errorf("the rule for %s was logged %d times", resource, n)
 		}
 	}
@@ -55,7 +54,7 @@ func TestServiceL2StatusIsFollowedWhileItIsSane(t *testing.T) {
 	w.reaches(ip, nodeC)
 	w.account.Grant(t, w.ns, reading("metallb.io", "servicel2statuses"))
 	crds.Install(t, w.plane, crds.ServiceL2Status)
-	w.says(r, "servicel2statuses:true")
+	r.Says("servicel2statuses:true")
 
 	w.announce("")
 	w.announce("dead-node")
@@ -72,7 +71,7 @@ func TestServiceL2StatusIsFollowedWhileItIsSane(t *testing.T) {
 func TestNodesAndEndpointSlices(t *testing.T) {
 	t.Parallel()
 	w := newBareWorld(t, "lenient")
-	w.grantManifests(func(string) bool { return true })
+	w.grantManifests()
 	w.servers["by-id"] = w.AddServer("by-id", "fsn1")
 	for name, providerID := range map[string]string{nodeA: "k3s://a", nodeB: "hrobot://1", nodeC: fmt.Sprint("hcloud://", w.servers["by-id"])} {
 		w.must(w.core.Nodes().Create(t.Context(), &corev1.Node{

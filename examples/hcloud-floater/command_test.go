@@ -1,26 +1,19 @@
 package main
 
 import (
-	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
-	appsv1 "k8s.io/api/apps/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/yaml"
-	"k8s.io/client-go/dynamic"
 
+	"github.com/keelson/keelson/internal/apptest"
+	"github.com/keelson/keelson/internal/controlplane"
 	"github.com/keelson/keelson/internal/fakehcloud"
-	"github.com/keelson/keelson/internal/testenv"
 )
 
 func TestImageSwap(t *testing.T) {
@@ -59,8 +52,8 @@ func TestDryRunWithATokenFile(t *testing.T) {
 	w.must(nil, os.WriteFile(file, []byte(fakehcloud.Token+"\r\n"), 0o600))
 	r := w.start("--dry-run", "--hcloud-token=", "--hcloud-token-file", file, "--sync-interval=1s",
 		"--leader-elect", "--leader-elect-namespace", w.ns) // It may not touch a Lease, so it would never lead.
-	w.says(r, "would attach 203.0.113.10 to node-b")
-	if w.syncs(); r.writes.Load() != 0 || strings.Count(r.Output(), "would attach") != 1 || strings.Contains(r.Output(), "[events]") {
+	r.Says("would attach 203.0.113.10 to node-b")
+	if w.syncs(); r.writes.Load() != 0 || r.Count("would attach") != 1 || strings.Contains(r.Output(), "[events]") {
 		t.Error("it wrote, or repeated itself")
 	}
 }
@@ -72,7 +65,7 @@ func TestAMissingPermissionIsNamedAndAwaited(t *testing.T) {
 	ip := w.AddIP(ip10, nil)
 	w.service("web", ip10)
 	w.pods("web", nodeB)
-	w.says(w.start(), "resources: [pods], verbs: [list, watch]")
+	w.start().Says("resources: [pods], verbs: [list, watch]")
 	w.account.Grant(t, "", reading("", "pods"))
 	w.reaches(ip, nodeB)
 }
@@ -103,58 +96,32 @@ func TestExits(t *testing.T) {
 		{fakehcloud.Token, 2, "only flags"},
 	} {
 		r := w.start(strings.Fields(c.args)...)
-		testenv.Receive(t, "its exit", r.Exited())
-		if r.ExitCode() != c.status || !strings.Contains(r.Output(), c.text) {
+		if r.Wait() != c.status || !strings.Contains(r.Output(), c.text) {
 			t.Errorf("%s: exit status %d", c.args, r.ExitCode())
 		}
 	}
 }
 
-// manifests returns the objects of deploy/, moved to this world's namespace.
-func (w *world) manifests() (objects []*unstructured.Unstructured) {
-	var kustomization struct{ Resources []string }
-	text, err := os.ReadFile("deploy/kustomization.yaml")
-	w.must(nil, errors.Join(err, yaml.Unmarshal(text, &kustomization)))
-	for _, file := range kustomization.Resources {
-		text, err := os.ReadFile(filepath.Join("deploy", file))
-		w.must(nil, err)
-		decoder := yaml.NewYAMLToJSONDecoder(strings.NewReader(strings.ReplaceAll(string(text), "namespace: "+name, "namespace: "+w.ns)))
-		for {
-			object := &unstructured.Unstructured{}
-			if err := decoder.Decode(object); errors.Is(err, io.EOF) {
-				break
-			} else if w.must(nil, err); object.GetKind() != "" {
-				objects = append(objects, object)
-			}
-		}
-	}
-	return objects
-}
-
-// grantManifests gives the account those rules of deploy/ whose first resource is kept.
-func (w *world) grantManifests(keep func(resource string) bool) {
-	for _, object := range w.manifests() {
+// grantManifests gives the account the rules of deploy/, but for those that start
+// with one of the resources.
+func (w *world) grantManifests(without ...string) {
+	for _, object := range controlplane.Manifests(w.tb, "deploy") {
 		if strings.HasSuffix(object.GetKind(), "Role") {
 			var role rbacv1.Role
 			w.must(nil, runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &role))
-			w.account.Grant(w.tb, role.Namespace, slices.DeleteFunc(role.Rules, func(r rbacv1.PolicyRule) bool { return !keep(r.Resources[0]) })...)
+			if role.Namespace != "" {
+				role.Namespace = w.ns
+			}
+			w.account.Grant(w.tb, role.Namespace, slices.DeleteFunc(role.Rules, func(r rbacv1.PolicyRule) bool { return slices.Contains(without, r.Resources[0]) })...)
 		}
 	}
 }
 
 func TestManifestsAreAcceptedAndTheirArgumentsParse(t *testing.T) {
 	t.Parallel()
-	w := newBareWorld(t, "lenient")
-	var deployment appsv1.Deployment
-	for _, object := range w.manifests() {
-		resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
-		w.must(dynamic.NewForConfigOrDie(w.plane.Admin).Resource(resource).Namespace(object.GetNamespace()).Create(t.Context(), object,
-			metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}, FieldValidation: metav1.FieldValidationStrict}))
-		if object.GetKind() == "Deployment" {
-			w.must(nil, runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &deployment))
-		}
-	}
-	container := deployment.Spec.Template.Spec.Containers[0]
+	w, objects := newBareWorld(t, "lenient"), controlplane.Manifests(t, "deploy")
+	w.plane.DryRun(t, objects)
+	container := apptest.Container(t, objects)
 	dockerfile, err := os.ReadFile("Dockerfile")
 	if w.must(nil, err); !strings.Contains(string(dockerfile), fmt.Sprintf("\nCMD %q\n", container.Command)) || container.Command[0] != "/main" {
 		t.Errorf("the image does not run %v", container.Command)

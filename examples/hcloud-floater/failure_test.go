@@ -10,7 +10,7 @@ import (
 
 	"github.com/hetznercloud/hcloud-go/v2/hcloud/schema"
 
-	"github.com/keelson/keelson/internal/daemon"
+	"github.com/keelson/keelson/internal/apptest"
 	"github.com/keelson/keelson/internal/fakehcloud"
 )
 
@@ -43,14 +43,14 @@ func TestAnActionThatLandsAfterItsTimeoutIsUndone(t *testing.T) {
 		w.service("first", ip10)
 		w.pods("first", nodeA, nodeC)
 		r := w.start("--hcloud-timeout=3s")
-		w.says(r, "is still running after")
+		r.Says("is still running after")
 		w.service("second", ip11)
 		w.pods("second", nodeB)
 		w.reaches(second, nodeB)
 
 		// The address is wanted where it still is, but the old action will take it away.
 		w.lose("first", nodeC)
-		w.says(r, "node node-a, for the Service "+w.ns+"/first")
+		r.Says("node node-a, for the Service " + w.ns + "/first")
 		release()
 		w.until("it is assigned back", func() bool {
 			return slices.ContainsFunc(w.assigns(first), func(r fakehcloud.Request) bool {
@@ -88,11 +88,10 @@ func TestQuickMovesOutlastLocks(t *testing.T) {
 func TestAStalledAPIIsVisibleAndIsOutlasted(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "strict")
-	ports, err := daemon.FreePorts(1)
-	w.must(nil, err)
-	address := fmt.Sprint("127.0.0.1:", ports[0])
+	address := apptest.Address(t)
+	status := func(path string) int { return apptest.Get(t, address+path).Status }
 	probes := func(want string) func() bool {
-		return func() bool { return fmt.Sprint(status(t, address, "/healthz"), status(t, address, "/readyz")) == want }
+		return func() bool { return fmt.Sprint(status("/healthz"), status("/readyz")) == want }
 	}
 	var ips []int64
 	var addresses []string
@@ -108,7 +107,7 @@ func TestAStalledAPIIsVisibleAndIsOutlasted(t *testing.T) {
 
 	w.Intercept(func(*http.Request) fakehcloud.Fault { return fakehcloud.Fault{Stall: true} })
 	w.lose("web", nodeA)
-	w.says(r, "deadline exceeded")
+	r.Says("deadline exceeded")
 	w.until("it is alive and not ready", probes("200 503"))
 	w.Intercept(nil)
 	for _, ip := range ips {
@@ -117,23 +116,13 @@ func TestAStalledAPIIsVisibleAndIsOutlasted(t *testing.T) {
 	w.until("it is ready again", probes("200 200"))
 }
 
-func status(t *testing.T, address, path string) int {
-	req, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+address+path, nil)
-	resp, err := http.DefaultClient.Do(req)
-	if err != nil {
-		return 0
-	}
-	defer resp.Body.Close()
-	return resp.StatusCode
-}
-
 func TestFailoverWithAnEmptyBucket(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "strict")
 	ip := w.AddIP(ip12, nil)
 	w.service("web", ip12)
 	w.pods("web", nodeA, nodeB)
-	w.says(w.start(), "attached a floating IP")
+	w.start().Says("attached a floating IP")
 	w.Intercept(func(*http.Request) fakehcloud.Fault {
 		w.DrainBucket() // RateLimit-Reset is now an hour away.
 		w.Intercept(nil)
@@ -156,9 +145,9 @@ func TestWhatIsMissingOrFailsIsRetriedWithoutASync(t *testing.T) {
 	w.service("fine", ip11, ip12)
 	w.pods("fine", nodeB)
 	r := w.start()
-	w.says(r, "no server of that name")
-	w.says(r, "action_failed")
-	w.says(r, "is not a floating IP")
+	r.Says("no server of that name")
+	r.Says("action_failed")
+	r.Says("is not a floating IP")
 	w.reaches(fine, nodeB)
 
 	server := w.AddServer("node", "hel1")
@@ -175,7 +164,7 @@ func TestWhatIsMissingOrFailsIsRetriedWithoutASync(t *testing.T) {
 func TestAStandbyTakesOverFromALeaderFrozenMidAssign(t *testing.T) {
 	t.Parallel()
 	w := newBareWorld(t, "lenient")
-	w.grantManifests(func(resource string) bool { return resource != "nodes" })
+	w.grantManifests("nodes")
 	moving, waiting := w.AddIP(ip12, nil), w.AddIP(ip11, nil)
 	w.Edit(moving, func(ip *schema.FloatingIP) { ip.Server = new(w.servers[nodeB]) })
 	release := w.Hold(moving)
@@ -192,21 +181,18 @@ func TestAStandbyTakesOverFromALeaderFrozenMidAssign(t *testing.T) {
 	w.pods("waiting", nodeC)
 
 	w.reaches(waiting, nodeC)
-	w.says(standby, "an earlier action on the address is still running")
+	standby.Says("an earlier action on the address is still running")
 	before := old.writes.Load()
 	w.must(nil, old.Signal(syscall.SIGCONT))
 	release()
-	w.says(standby, "address="+ip12)
+	standby.Says("address=" + ip12)
 	w.moved(moving, nodeA, nodeB)
 	w.event("waiting", "Attached", nodeC)
 	if old.writes.Load() != before || strings.Contains(standby.Output(), "leases") {
 		t.Errorf("the old leader sent %d more writes, or the Role is lacking", old.writes.Load()-before)
 	}
 
-	w.must(nil, standby.Signal(syscall.SIGTERM))
-	if code := standby.ExitCode(); code != 0 {
-		t.Errorf("exit status %d", code)
-	}
+	standby.Stop()
 	w.pods("waiting", nodeA)
 	w.reaches(waiting, nodeA)
 }

@@ -4,9 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -20,9 +17,9 @@ import (
 	"k8s.io/client-go/dynamic"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/keelson/keelson/internal/apptest"
 	"github.com/keelson/keelson/internal/controlplane"
 	"github.com/keelson/keelson/internal/crds"
-	"github.com/keelson/keelson/internal/daemon"
 	"github.com/keelson/keelson/internal/fakehcloud"
 	"github.com/keelson/keelson/internal/testenv"
 )
@@ -86,8 +83,7 @@ func (w *world) must(_ any, err error) {
 
 // A replica is the built binary, with a way of its own to the fake.
 type replica struct {
-	*daemon.Daemon
-	pid    int
+	*apptest.Process
 	writes atomic.Int32
 }
 
@@ -104,35 +100,26 @@ func (w *world) start(args ...string) *replica {
 func (w *world) exec(env []string, args ...string) *replica {
 	w.tb.Helper()
 	r := &replica{}
-	api := httptest.NewServer(http.HandlerFunc(func(rw http.ResponseWriter, req *http.Request) {
+	api := apptest.Serve(w.tb, http.HandlerFunc(func(rw http.ResponseWriter, req *http.Request) {
 		if req.Method != http.MethodGet {
 			r.writes.Add(1)
 		}
 		w.ServeHTTP(rw, req)
 	}))
-	w.tb.Cleanup(api.Close)
-	cmd := exec.CommandContext(w.tb.Context(), testenv.Binary(w.tb, "examples/hcloud-floater"), args...)
-	cmd.Env = append([]string{
+	cmd := apptest.Command(w.tb, name, args...)
+	cmd.Env = slices.Concat(cmd.Env, []string{
 		"HCLOUD_ENDPOINT=" + api.URL + "/v1", "KUBECONFIG=" + controlplane.Kubeconfig(w.tb, w.account.Config),
-		"HCLOUD_IP_FLOATER_METALLB_NAMESPACE=" + w.ns, "GORACE=atexit_sleep_ms=0",
-	}, env...)
-	var err error
-	r.Daemon, err = daemon.Start(cmd, filepath.Join(w.tb.TempDir(), "log"))
-	w.must(nil, err)
-	r.pid = cmd.Process.Pid
+		"HCLOUD_IP_FLOATER_METALLB_NAMESPACE=" + w.ns,
+	}, env)
+	r.Process = apptest.Start(w.tb, cmd)
 	w.tb.Cleanup(func() {
-		r.Kill()
-		out := r.Output()
-		if strings.Contains(out, "DATA RACE") || strings.Contains(out, "panic") || strings.Contains(out, fakehcloud.Token[4:14]) {
-			w.tb.Error("the output shows a race, a panic or the token")
+		if r.Kill(); r.Count(fakehcloud.Token[4:14]) > 0 {
+			w.tb.Error("the output shows the token")
 		}
 		for _, write := range slices.Concat(w.Requests("POST"), w.Requests("PUT"), w.Requests("DELETE")) {
 			if !strings.HasSuffix(write.Line, "/assign") {
 				w.tb.Errorf("it sent %s", write.Line)
 			}
-		}
-		if w.tb.Failed() {
-			w.tb.Log(out)
 		}
 	})
 	return r
@@ -141,11 +128,6 @@ func (w *world) exec(env []string, args ...string) *replica {
 func (w *world) until(what string, condition func() bool) {
 	w.tb.Helper()
 	testenv.Eventually(w.tb, what, condition)
-}
-
-func (w *world) says(r *replica, text string) {
-	w.tb.Helper()
-	w.until("it says "+text, func() bool { return strings.Contains(r.Output(), text) })
 }
 
 func (w *world) reaches(ip int64, server string) {

@@ -23,7 +23,7 @@ import (
 
 // churn changes a pod, to no effect on placement, until n more rounds have failed.
 func (w *world) churn(r *replica, pod string, n int) {
-	failures := func() int { return strings.Count(r.Output(), "reconcile failed") }
+	failures := func() int { return r.Count("reconcile failed") }
 	want, i := failures()+n, 0
 	w.until("it has reconciled again and again", func() bool {
 		i++
@@ -124,7 +124,7 @@ func TestAnAssignThatWaitedIsDroppedIfNoLongerWanted(t *testing.T) {
 			w.until("an assign is sent", asked.Load)
 			change(w)
 			close(changed)
-			w.says(r, "dropped a move")
+			r.Says("dropped a move")
 			if name == "deleted" {
 				w.moved(ip)
 				return
@@ -142,10 +142,10 @@ func TestAServerCreatedAgainGetsItsAddressBack(t *testing.T) {
 	w.service("web", ip12)
 	w.pods("web", nodeA)
 	r := w.start()
-	w.says(r, "attached a floating IP")
+	r.Says("attached a floating IP")
 	w.DeleteServer(w.servers[nodeA])
 	w.lose("web", nodeA)
-	w.says(r, "no node can serve")
+	r.Says("no node can serve")
 	w.AddServer(nodeA, "fsn1")
 	w.pods("web", nodeA)
 	w.reaches(ip, nodeA)
@@ -158,12 +158,12 @@ func TestAnAddressThatLostItsLabelStays(t *testing.T) {
 	w.service("web", ip12)
 	w.pods("web", nodeA, nodeB)
 	r := w.start("--floating-label-selector=managed=yes")
-	w.says(r, "attached a floating IP")
+	r.Says("attached a floating IP")
 	w.Edit(ip, func(ip *schema.FloatingIP) { ip.Labels = map[string]string{} })
 	edited := time.Now()
 	w.until("its list is too old", func() bool { return time.Since(edited) > time.Second })
 	w.lose("web", nodeA)
-	w.says(r, "is not a floating IP")
+	r.Says("is not a floating IP")
 	w.moved(ip, nodeA)
 }
 

@@ -11,21 +11,22 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keelson/keelson/internal/apptest"
 	"github.com/keelson/keelson/internal/testenv"
 )
 
 // checkSafe holds a reply to the rules that keep the provider's client from hanging.
-func checkSafe(t *testing.T, what string, a answer, status int) {
+func checkSafe(t *testing.T, what string, a apptest.Answer, status int) {
 	t.Helper()
 	switch {
-	case a.status != status:
-		t.Errorf("%s: status %d, want %d", what, a.status, status)
-	case a.body == "":
-	case a.status != http.StatusOK:
-		t.Errorf("%s: status %d has the body %q", what, a.status, a.body)
-	case !json.Valid([]byte(a.body)) || strings.TrimSpace(a.body) != a.body ||
-		a.header.Get("Content-Type") != "application/json" || a.header.Get("Content-Length") != strconv.Itoa(len(a.body)):
-		t.Errorf("%s: %q with %v", what, a.body, a.header)
+	case a.Status != status:
+		t.Errorf("%s: status %d, want %d", what, a.Status, status)
+	case a.Body == "":
+	case a.Status != http.StatusOK:
+		t.Errorf("%s: status %d has the body %q", what, a.Status, a.Body)
+	case !json.Valid([]byte(a.Body)) || strings.TrimSpace(a.Body) != a.Body ||
+		a.Header.Get("Content-Type") != "application/json" || a.Header.Get("Content-Length") != strconv.Itoa(len(a.Body)):
+		t.Errorf("%s: %q with %v", what, a.Body, a.Header)
 	}
 }
 
@@ -72,14 +73,14 @@ func TestEveryRoute(t *testing.T) {
 		checkSafe(t, path, r.get(path), http.StatusOK)
 	}
 	for _, path := range []string{"/usage", "/state", "/ignored-leases"} {
-		if h := r.get(path).header; h.Get("Cache-Control") != "no-cache, max-age=0" || h.Get("Last-Modified") == "" {
+		if h := r.get(path).Header; h.Get("Cache-Control") != "no-cache, max-age=0" || h.Get("Last-Modified") == "" {
 			t.Errorf("%s has %v", path, h)
 		}
 	}
-	if got := r.call(http.MethodPost, r.api+"/health"); got.status != http.StatusOK || got.body != "" {
+	if got := apptest.Call(t, http.MethodPost, r.api+"/health"); got.Status != http.StatusOK || got.Body != "" {
 		t.Errorf("POST /health: %+v", got)
 	}
-	checkSafe(t, "POST", r.call(http.MethodPost, r.api+"/usage"), http.StatusMethodNotAllowed)
+	checkSafe(t, "POST", apptest.Call(t, http.MethodPost, r.api+"/usage"), http.StatusMethodNotAllowed)
 	checkSafe(t, "no Service", r.get(statusPath(failing)), http.StatusNoContent)
 	for _, path := range []string{
 		"/", "/nothing", "/ip-lease-status", "/ip-lease-status/" + tenant + "/1/1", "/ip-lease-status/akash1bad/1/1/1",
@@ -109,7 +110,7 @@ func TestAClientThatNeverClosesABodyNeitherHangsNorReachesKubernetes(t *testing.
 		// Like the provider's, it reads one JSON value where it expects one, and nothing else.
 		client := &http.Client{Transport: &http.Transport{MaxConnsPerHost: 2}, Timeout: testenv.Patience}
 		call := func(path string, into any) int {
-			request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, r.api+path, nil)
+			request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+r.api+path, nil)
 			must(t, err)
 			response, err := client.Do(request) //nolint:bodyclose // That is the test.
 			must(t, err)

@@ -3,9 +3,7 @@ package main
 import (
 	"fmt"
 	"net/http"
-	"os"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -14,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/keelson/keelson/examples/internal/akash"
+	"github.com/keelson/keelson/internal/apptest"
 	"github.com/keelson/keelson/internal/testenv"
 )
 
@@ -34,26 +34,16 @@ func (w *world) timeCreations(n int, start func()) time.Duration {
 	return time.Since(began)
 }
 
-// peakMB is the most memory that the process has had resident. It needs Linux.
-func (r *replica) peakMB() (mb float64) {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", r.cmd.Process.Pid))
-	must(r.w, err)
-	_, rest, _ := strings.Cut(string(status), "VmHWM:")
-	_, err = fmt.Sscan(rest, &mb)
-	must(r.w, err)
-	return mb * 1024 / 1e6
-}
-
 // BenchmarkConverge times a cold start, against a client that creates the same
 // Services with as many workers. That client runs before and after, to cancel drift.
-// The API server's speed varies severalfold, so the result is the median of five.
+// The API server's speed varies severalfold, so the result is the median of five,
+// or of fewer under KEELSON_SCALE. The costs are the last round's.
 func BenchmarkConverge(b *testing.B) {
-	const n = 1000
+	scale := testenv.Scale(b)
+	n := 1000 * scale
 	w := newIdleWorld(b, manifestAccount)
 	endpoints := make([]endpoint, n)
-	for i := range endpoints {
-		endpoints[i] = web(w.lease(), fmt.Sprint("e", i), 80)
-	}
+	testenv.InParallel(n, func(i int) { endpoints[i] = web(w.lease(), fmt.Sprint("e", i), 80) })
 	client := kubernetes.NewForConfigOrDie(w.account)
 	direct := func() time.Duration {
 		defer w.clear()
@@ -75,19 +65,22 @@ func BenchmarkConverge(b *testing.B) {
 	}
 
 	var ratios []float64
-	var peak, writes float64
+	var peak, writes int64
 	before := direct()
-	for range 5 {
-		w.declare(endpoints...)
-		r := w.prepare()
-		ours := w.timeCreations(n, func() { r.launch(w.account, "--listen="+r.api[len("http://"):]) })
-		peak = max(peak, r.peakMB())
-		r.stop()
+	for range max(1, 5/scale) {
+		testenv.InParallel(n, func(i int) { w.declare(endpoints[i]) })
+		r, requests := w.prepare(), apptest.CountRequests(b, w.Plane, "services", akash.LeasedIPs)
+		ours := w.timeCreations(n, func() { r.launch(w.account, "--listen="+r.api) })
+		cold := r.Cost()
+		r.Stop()
+		cold.Report(b, "cold-", requests())
 
-		r = w.open("--prune-interval=200ms")
-		r.awaitReconciles(3 * n)
-		peak, writes = max(peak, r.peakMB()), writes+float64(r.writes.Load())
-		r.stop()
+		r = w.open(fmt.Sprint("--prune-interval=", time.Duration(scale)*200*time.Millisecond))
+		r.awaitReconciles(float64(3 * n))
+		settled := r.Cost()
+		settled.Report(b, "settled-", int(r.requests.Load()))
+		peak, writes = max(peak, cold.Peak, settled.Peak), writes+r.writes.Load()
+		r.Stop()
 		w.clear()
 		after := direct()
 		b.Logf("%v, between %v and %v directly", ours, before, after)
@@ -98,10 +91,9 @@ func BenchmarkConverge(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(ratio, "ratio")
 	b.ReportMetric(slices.Max(ratios), "worst-ratio")
-	b.ReportMetric(peak, "peak-MB")
-	b.ReportMetric(writes, "settled-writes")
-	if ratio > 1.5 || peak >= 100 || writes > 0 {
-		b.Errorf("%.2f times the direct time, %.0f MB and %v writes; the targets are 1.5, under 100 and none", ratio, peak, writes)
+	b.ReportMetric(float64(writes), "settled-writes")
+	if mb := peak / 1e6; ratio > 1.5 || mb >= int64(100*scale) || writes > 0 {
+		b.Errorf("%.2f times the direct time, %d MB and %d writes; the targets are 1.5, under %d and none", ratio, mb, writes, 100*scale)
 	}
 }
 
@@ -116,7 +108,7 @@ func BenchmarkRecovery(b *testing.B) {
 				down = &w.metalLB.dnsSilent
 			}
 			r := w.prepare()
-			r.launch(w.account, "--listen="+r.api[len("http://"):])
+			r.launch(w.account, "--listen="+r.api)
 			r.awaitStatus(r.api+"/health", http.StatusOK)
 			var worst time.Duration
 			for b.Loop() {

@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -15,12 +14,12 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
 	"github.com/keelson/keelson/examples/internal/cli"
+	"github.com/keelson/keelson/internal/apptest"
 	"github.com/keelson/keelson/internal/controlplane"
 	"github.com/keelson/keelson/internal/testenv"
 )
@@ -79,17 +78,13 @@ func TestManifestsPassADryRunAndFitTheFlags(t *testing.T) {
 	w := newIdleWorld(t, stockAccount)
 	objects := controlplane.Manifests(t, "deploy")
 	w.DryRun(t, objects)
-	var deployment appsv1.Deployment
 	for _, object := range objects {
-		if object.GetKind() == "Deployment" {
-			must(t, runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &deployment))
-		}
 		if text, _ := object.MarshalJSON(); strings.Contains(string(text), `"*"`) {
 			t.Errorf("%s has a wildcard", object.GetName())
 		}
 	}
 
-	container := deployment.Spec.Template.Spec.Containers[0]
+	container := apptest.Container(t, objects)
 	cmd := cli.New("ip-operator", "AP", usage, slog.LevelInfo)
 	o := defineFlags(cmd)
 	must(t, cmd.Flags.Parse(container.Args))

@@ -46,7 +46,7 @@ func TestAWrongNamespaceThatExistsDeletesNothing(t *testing.T) {
 	w.declare(e)
 	w.plant(e.original(), "192.0.2.7")
 	r := w.open("--k8s-manifest-ns=akash-services")
-	testenv.Eventually(t, "it says why", func() bool { return strings.Contains(r.Output(), "--k8s-manifest-ns is akash-services, but") })
+	r.Says("--k8s-manifest-ns is akash-services, but")
 	if w.service(e) == nil || r.writes.Load() != 0 {
 		t.Errorf("it made %d writes", r.writes.Load())
 	}
@@ -154,14 +154,14 @@ func TestAnotherProvidersLeaseIsRefusedAndBlocksNobody(t *testing.T) {
 	if r.awaitReconciles(1); w.service(theirs) != nil {
 		t.Fatal("it has a Service")
 	}
-	r.stop()
+	r.Stop()
 	w.plant(theirs.original(), "192.0.2.7")
 	r = w.open()
 	w.declare(ours)
 	if ip := address(w.await(ours)); ip == "192.0.2.7" || w.service(theirs) == nil {
 		t.Errorf("ours has %s, and theirs is %v", ip, w.service(theirs))
 	}
-	if r.stop(); strings.Contains(r.Output(), `WARN msg="the barrier closed"`) {
+	if r.Stop(); strings.Contains(r.Output(), `WARN msg="the barrier closed"`) {
 		t.Errorf("a clean stop warns:\n%s", r.Output())
 	}
 }

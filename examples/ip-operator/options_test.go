@@ -14,7 +14,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keelson/keelson/examples/internal/cli"
-	"github.com/keelson/keelson/internal/testenv"
 )
 
 // parse goes no further than the flags.
@@ -74,7 +73,7 @@ func TestBadUsageNamesItsCause(t *testing.T) {
 func TestThePortIsReadFromThePod(t *testing.T) {
 	w := newIdleWorld(t, stockAccount)
 	r := w.prepare()
-	port := netip.MustParseAddrPort(strings.TrimPrefix(r.api, "http://")).Port()
+	port := netip.MustParseAddrPort(r.api).Port()
 	pod, err := w.Client.CoreV1().Pods("akash-services").Create(t.Context(), &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{GenerateName: "operator-ip-"},
 		Spec: corev1.PodSpec{Containers: []corev1.Container{
@@ -91,7 +90,7 @@ func TestAPodThatCannotBeReadIsNotTakenForTheDefaultPort(t *testing.T) {
 	r := newIdleWorld(t, stockAccount).prepare()
 	r.cutOff.Store(true)
 	r.launch(r.proxied(), "--pod-name=operator-ip", "--pod-namespace=akash-services")
-	if testenv.Receive(t, "an exit", r.Exited()); r.ExitCode() != 1 || !strings.Contains(r.Output(), "read this pod's port") {
+	if r.Wait() != 1 || !strings.Contains(r.Output(), "read this pod's port") {
 		t.Errorf("it exited with %d", r.ExitCode())
 	}
 }

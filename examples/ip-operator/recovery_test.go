@@ -27,8 +27,8 @@ func TestItOpensByItselfWhenMetalLBIsLateOrLost(t *testing.T) {
 		checkSafe(t, "/health", r.get("/health"), http.StatusServiceUnavailable)
 
 		w.metalLB.dnsDown.Store(false)
-		for _, url := range []string{r.api + "/health", r.metrics + "/healthz", r.metrics + "/readyz"} {
-			r.awaitStatus(url, http.StatusOK)
+		for _, target := range []string{r.api + "/health", r.metrics + "/healthz", r.metrics + "/readyz"} {
+			r.awaitStatus(target, http.StatusOK)
 		}
 		w.await(first)
 
@@ -45,7 +45,7 @@ func TestItOpensByItselfWhenMetalLBIsLateOrLost(t *testing.T) {
 		r.awaitStatus(r.api+"/health", http.StatusServiceUnavailable)
 		w.metalLB.dnsDown.Store(false)
 		r.awaitStatus(r.api+"/health", http.StatusOK)
-		r.stop()
+		r.Stop()
 	})
 }
 
@@ -127,12 +127,12 @@ func TestEveryReplicaServesAndOnlyTheLeaderWrites(t *testing.T) {
 		t.Errorf("the leader made %d writes, and the standby %d", leader.writes.Load(), standby.writes.Load())
 	}
 
-	leader.stop()
+	leader.Stop()
 	w.declare(second)
 	w.withdraw(first)
 	w.await(second)
 	w.awaitGone(first)
-	standby.stop()
+	standby.Stop()
 	if strings.Contains(leader.Output()+standby.Output(), "forbidden") {
 		t.Error("the manifests lack a permission")
 	}

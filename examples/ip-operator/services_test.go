@@ -57,7 +57,7 @@ func TestAServiceIsCreatedRepairedRestoredAndDeleted(t *testing.T) {
 		w.checkOriginal(w.await(e), e.original())
 		w.withdraw(e)
 		w.awaitGone(e)
-		r.stop()
+		r.Stop()
 	})
 }
 
@@ -129,7 +129,7 @@ func TestAMisspeltNamespaceDeletesNothing(t *testing.T) {
 	e := web(w.lease(), "a", 80)
 	w.plant(e.original(), "192.0.2.7") // With no claim anywhere, only the namespace gives it away.
 	r := w.open("--k8s-manifest-ns=laese")
-	testenv.Eventually(t, "it says why", func() bool { return strings.Contains(r.Output(), "--k8s-manifest-ns: namespaces") })
+	r.Says("--k8s-manifest-ns: namespaces")
 	if w.service(e) == nil || r.writes.Load() != 0 {
 		t.Errorf("it made %d writes", r.writes.Load())
 	}
@@ -142,8 +142,8 @@ func TestOneKeyGetsOneAddressAndNobodyWaitsForASibling(t *testing.T) {
 		tcp, udp, late := web(lease, "a", 53), endpoint{lease, "a", "app", 53, "UDP"}, web(lease, "a", 80)
 		w.declare(tcp, udp)
 		testenv.Eventually(t, "both exist while pending", func() bool { return w.service(tcp) != nil && w.service(udp) != nil })
-		if got := r.get(statusPath(lease)); got.status == http.StatusOK {
-			t.Errorf("pending addresses are reported: %s", got.body)
+		if got := r.get(statusPath(lease)); got.Status == http.StatusOK {
+			t.Errorf("pending addresses are reported: %s", got.Body)
 		}
 
 		// Left alone, MetalLB would give the others 192.0.2.0.
@@ -242,7 +242,7 @@ func TestEventsAreRecordedOnlyWhereGranted(t *testing.T) {
 		r := w.open()
 		r.awaitReconciles(6)
 		for _, rule := range []string{"resources: [events]", "resources: [ipaddresspools]"} {
-			if n := strings.Count(r.Output(), rule); n != 1 {
+			if n := r.Count(rule); n != 1 {
 				t.Errorf("%q is logged %d times", rule, n)
 			}
 		}

@@ -138,14 +138,23 @@ func newIdleWorld(tb testing.TB, account func(*world) *rest.Config) *world {
 
 func (w *world) clear() {
 	ctx := context.WithoutCancel(w.Context())
-	if err := w.claims.DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}); !apierrors.IsNotFound(err) {
+	for more := true; more; { // In pages, or a benchmark's claims would outlast the server's timeout.
+		if err := w.claims.DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{Limit: 500}); apierrors.IsNotFound(err) {
+			break
+		} else if err != nil {
+			w.Fatal(err)
+		}
+		left, err := w.claims.List(ctx, metav1.ListOptions{Limit: 1})
 		must(w, err)
+		more = len(left.Items) > 0
 	}
 	list, err := w.Client.CoreV1().Services("").List(ctx, metav1.ListOptions{FieldSelector: "metadata.namespace!=default"})
 	must(w, err)
-	for _, s := range list.Items {
-		must(w, w.Client.CoreV1().Services(s.Namespace).Delete(ctx, s.Name, metav1.DeleteOptions{}))
-	}
+	testenv.InParallel(len(list.Items), func(i int) {
+		if err := w.Client.CoreV1().Services(list.Items[i].Namespace).Delete(ctx, list.Items[i].Name, metav1.DeleteOptions{}); err != nil {
+			w.Error(err)
+		}
+	})
 }
 
 func (w *world) namespace(name string) {

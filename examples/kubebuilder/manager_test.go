@@ -23,8 +23,8 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/keelson/keelson/barrier"
+	"github.com/keelson/keelson/internal/apptest"
 	"github.com/keelson/keelson/internal/controlplane"
-	"github.com/keelson/keelson/internal/daemon"
 	"github.com/keelson/keelson/internal/relay"
 	"github.com/keelson/keelson/internal/testenv"
 	"github.com/keelson/keelson/requeue/ctrlruntime"
@@ -76,10 +76,8 @@ func (c counting) RemoveEventHandler(r toolscache.ResourceEventHandlerRegistrati
 
 func (c *cluster) start(stock bool) *replica {
 	c.t.Helper()
-	ports, err := daemon.FreePorts(1)
-	c.must(err)
 	api, cable := controlplane.Relay(c.t, c.plane.Admin)
-	r := &replica{relay: cable, probes: fmt.Sprint("127.0.0.1:", ports[0])}
+	r := &replica{relay: cable, probes: apptest.Address(c.t)}
 	options := ctrl.Options{
 		LeaderElection: true, LeaderElectionNamespace: c.namespace, LeaderElectionID: "lease", LeaderElectionReleaseOnCancel: true,
 		LeaseDuration: new(8 * time.Second), RenewDeadline: new(6 * time.Second), RetryPeriod: new(500 * time.Millisecond),
@@ -104,6 +102,7 @@ func (c *cluster) start(stock bool) *replica {
 	}
 
 	var mgr ctrl.Manager
+	var err error
 	if stock {
 		mgr, err = ctrl.NewManager(api, options)
 		c.must(err)
@@ -147,12 +146,7 @@ func (c *cluster) works(r *replica) {
 
 func ready(t *testing.T, address string) bool {
 	t.Helper()
-	req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+address+"/readyz", nil)
-	if err != nil {
-		t.Fatal(err)
-	}
-	resp, err := http.DefaultClient.Do(req)
-	return err == nil && resp.Body.Close() == nil && resp.StatusCode == http.StatusOK
+	return apptest.Get(t, address+"/readyz").Status == http.StatusOK
 }
 
 func TestPartitionedManagerStaysUpAndLeadsAgain(t *testing.T) {

@@ -1,12 +1,8 @@
 package main
 
 import (
-	"fmt"
-	"io"
-	"net/http"
 	"net/url"
 	"strings"
-	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -15,30 +11,17 @@ import (
 	"github.com/keelson/keelson/examples/internal/chain"
 	"github.com/keelson/keelson/examples/internal/reaper"
 	"github.com/keelson/keelson/examples/internal/reaper/reapertest"
-	"github.com/keelson/keelson/internal/daemon"
+	"github.com/keelson/keelson/internal/apptest"
 	"github.com/keelson/keelson/internal/fakechain"
 	"github.com/keelson/keelson/internal/testenv"
 )
 
 // replica starts a controller, and returns a function that waits for one of its pages to say something.
-func (r *rig) replica(args ...string) (d *daemon.Daemon, await func(path, text string)) {
-	ports, err := daemon.FreePorts(1)
-	r.must(err)
-	address := fmt.Sprint("127.0.0.1:", ports[0])
-	d = r.start(append(args, "--apply", "--interval=1s", "--metrics-address="+address)...)
-	return d, func(path, text string) {
+func (r *rig) replica(args ...string) (p *apptest.Process, await func(path, text string)) {
+	address := apptest.Address(r)
+	return r.start(append(args, "--apply", "--interval=1s", "--metrics-address="+address)...), func(path, text string) {
 		r.Helper()
-		testenv.Eventually(r, path+" says "+text, func() bool {
-			request, err := http.NewRequestWithContext(r.Context(), http.MethodGet, "http://"+address+path, nil)
-			r.must(err)
-			response, err := http.DefaultClient.Do(request)
-			if err != nil {
-				return false
-			}
-			defer response.Body.Close()
-			body, _ := io.ReadAll(response.Body)
-			return strings.Contains(string(body), text)
-		})
+		testenv.Eventually(r, path+" says "+text, func() bool { return strings.Contains(apptest.Get(r, address+path).Body, text) })
 	}
 }
 
@@ -62,17 +45,14 @@ func TestControllerFollowsItsNode(t *testing.T) {
 		})
 		await("/metrics", "lease_reaper_removed_total 2")
 		await("/metrics", `lease_reaper_leases{verdict="unknown"} 1`)
-		if n := strings.Count(d.Output(), "verdict=unknown"); n != 1 {
+		if n := d.Count("verdict=unknown"); n != 1 {
 			r.Errorf("the unknown lease was logged %d times", n)
 		}
 
 		// After a reset the same ID is closed, at heights that look plausible.
 		r.node.Change(func(s *fakechain.State) { s.Height, s.Leases[fakechain.ID(third)] = 5000, closed })
 		await("/readyz", "height went back")
-		r.must(d.Signal(syscall.SIGTERM))
-		if status := d.ExitCode(); status != 0 {
-			r.Errorf("exit status %d", status)
-		}
+		d.Stop()
 		r.gone(second)
 		r.intact(third, unknown)
 	})
@@ -88,15 +68,14 @@ func TestOnlyTheLeaderDeletes(t *testing.T) {
 	awaitLeader("/metrics", "lease_reaper_removed_total 1")
 	standby, awaitStandby := r.replica(elect...)
 	awaitStandby("/readyz", "ok")
-	passes := strings.Count(leader.Output(), "pass finished")
-	testenv.Eventually(t, "the leader has made more passes", func() bool { return strings.Count(leader.Output(), "pass finished") > passes+1 })
+	passes := leader.Count("pass finished")
+	testenv.Eventually(t, "the leader has made more passes", func() bool { return leader.Count("pass finished") > passes+1 })
 	if strings.Contains(standby.Output(), "pass finished") {
 		t.Error("the standby made a pass")
 	}
 
-	r.must(leader.Signal(syscall.SIGTERM))
-	if status := leader.ExitCode(); status != 0 || strings.Contains(leader.Output()+standby.Output(), "forbidden") {
-		t.Errorf("exit status %d, or a permission was missing", status)
+	if leader.Stop(); strings.Contains(leader.Output()+standby.Output(), "forbidden") {
+		t.Error("a permission was missing")
 	}
 	r.node.Change(func(s *fakechain.State) {
 		s.Height += 200

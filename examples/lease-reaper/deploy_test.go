@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/keelson/keelson/internal/apptest"
 	"github.com/keelson/keelson/internal/controlplane"
 )
 
@@ -31,6 +32,6 @@ func TestTheShippedSettingsAreADryRun(t *testing.T) {
 			cmd.Env = append(cmd.Env, strings.TrimSpace(line))
 		}
 	}
-	execute(t, cmd, 0).says("Dry run: nothing was deleted. Add --apply to remove 1 lease.")
+	apptest.Run(t, cmd, 0).Says("Dry run: nothing was deleted. Add --apply to remove 1 lease.")
 	r.intact(id)
 }

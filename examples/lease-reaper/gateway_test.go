@@ -19,8 +19,8 @@ func TestAKeyInTheNodesURLIsNeverPrinted(t *testing.T) {
 			fmt.Fprintf(w, `{"code": 404, "message": "no route %s", "error": {"message": "no route %[1]s"}}`, req.URL.Path)
 		})) + "/SECRETKEY"
 		for _, res := range []*result{r.apply(1).says("no route"), r.apply(2, r.nodeURL).says("needs --node")} {
-			if strings.Contains(res.stderr, "SECRETKEY") {
-				r.Error(res.stderr)
+			if strings.Contains(res.Stderr, "SECRETKEY") {
+				r.Error(res.Stderr)
 			}
 		}
 	})

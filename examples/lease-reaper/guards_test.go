@@ -10,6 +10,7 @@ import (
 
 	"github.com/keelson/keelson/examples/internal/akash"
 	"github.com/keelson/keelson/examples/internal/reaper"
+	"github.com/keelson/keelson/internal/apptest"
 	"github.com/keelson/keelson/internal/fakechain"
 )
 
@@ -216,7 +217,7 @@ func TestALyingNodeIsLimited(t *testing.T) {
 		r.apply(0, flag, "--max-deletions=1").rules(reaper.Doubt, ids[:4]...).rules(reaper.Removed, ids[4]).says(" witness=127.0.0.1:")
 		r.intact(ids[:4]...)
 
-		execute(r, r.command("--once", "--max-deletions=1"), 0).says("--max-deletions leaves 3 closed leases", "to remove 1 lease.")
+		apptest.Run(r, r.command("--once", "--max-deletions=1"), 0).Says("--max-deletions leaves 3 closed leases", "to remove 1 lease.")
 		r.apply(0, "--max-deletions=1").rules(reaper.Removed, ids[0]).rules(reaper.Deferred, ids[1:4]...)
 		r.intact(ids[1:4]...)
 	})

@@ -5,14 +5,12 @@ import (
 	"net/http"
 	"strings"
 	"testing"
-	"time"
 
-	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/keelson/keelson/examples/internal/akash"
 	"github.com/keelson/keelson/examples/internal/reaper"
+	"github.com/keelson/keelson/internal/apptest"
 	"github.com/keelson/keelson/internal/controlplane"
 	"github.com/keelson/keelson/internal/crds"
 	"github.com/keelson/keelson/internal/fakechain"
@@ -42,11 +40,11 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		good + "--output=json":                "--output needs --once",
 		good + "--once --kubeconfig=/missing": "--kubeconfig",
 	} {
-		if res := execute(t, program(t, strings.Fields(args)...), 2).says(want); strings.Contains(res.stderr, "hunter2") {
-			t.Errorf("it repeats a password: %s", res.stderr)
+		if res := apptest.Run(t, program(t, strings.Fields(args)...), 2).Says(want); strings.Contains(res.Stderr, "hunter2") {
+			t.Errorf("it repeats a password: %s", res.Stderr)
 		}
 	}
-	execute(t, program(t, "--help"), 0).says("Examples:", "--max-deletions", "LEASE_REAPER_")
+	apptest.Run(t, program(t, "--help"), 0).Says("Examples:", "--max-deletions", "LEASE_REAPER_")
 	if node.Requests() > 0 {
 		t.Error("the node was asked")
 	}
@@ -78,9 +76,9 @@ func TestWaysToNameTheNode(t *testing.T) {
 		cmd := program(t, "--once", "--provider", " "+strings.ToUpper(r.provider)+"\n", "--chain-id", fakechain.ChainID,
 			"--kubeconfig", r.kubeconfig, "--manifest-namespace", r.namespace)
 		cmd.Env = append(cmd.Env, strings.Fields(variables)...)
-		res := execute(t, cmd, status).says([]string{"would-remove", "node 127.0.0.1:"}[status])
-		if strings.Contains(res.stdout+res.stderr, "hunter2") {
-			t.Errorf("%s: it repeats a secret: %s%s", variables, res.stdout, res.stderr)
+		res := apptest.Run(t, cmd, status).Says([]string{"would-remove", "node 127.0.0.1:"}[status])
+		if strings.Contains(res.Stdout+res.Stderr, "hunter2") {
+			t.Errorf("%s: it repeats a secret: %s%s", variables, res.Stdout, res.Stderr)
 		}
 	}
 	if unused.Requests() > 0 {
@@ -139,44 +137,5 @@ func TestProgressMakesWayForLogs(t *testing.T) {
 	slog.New(clearing{out.Logger().Handler(), line}).With("kind", "Host").Info("deleting")
 	if !strings.HasPrefix(out.String(), eraseLine+"asking: 1 of 2 "+eraseLine+"time=") {
 		t.Errorf("%q", out.String())
-	}
-}
-
-// BenchmarkPass is a whole run of the program over 2,000 leases of four objects and a
-// pod each, against a node that answers in 50ms. Each run removes 20 closed leases.
-func BenchmarkPass(b *testing.B) {
-	const leases, closing, target = 2000, 20, 20 * time.Second
-	r := newRig(b, "", "v1beta5")
-	next := 0
-	add := func(n int, lease fakechain.Lease) (ids []akash.LeaseID) {
-		var adding errgroup.Group
-		adding.SetLimit(8)
-		for range n {
-			next++
-			dseq := next
-			ids = append(ids, r.id(dseq))
-			adding.Go(func() error { r.lease(dseq, lease); return nil })
-		}
-		r.must(adding.Wait())
-		return ids
-	}
-	live := add(leases-closing, active)
-	r.node.Change(func(s *fakechain.State) { s.Latency = 50 * time.Millisecond })
-
-	for _, transport := range []string{"node", "rest"} {
-		b.Run(transport, func(b *testing.B) {
-			r.TB, r.transport = b, transport
-			for b.Loop() {
-				b.StopTimer()
-				leftovers := add(closing, closed)
-				b.StartTimer()
-				start := time.Now()
-				res := r.apply(0)
-				if took := time.Since(start); took > target {
-					b.Errorf("a pass took %v, and the target is %v", took, target)
-				}
-				res.rules(reaper.Removed, leftovers...).rules(reaper.Live, live...)
-			}
-		})
 	}
 }

@@ -2,18 +2,12 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rand"
 	"encoding/json"
-	"errors"
 	"io"
-	"log"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"os/exec"
-	"path/filepath"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -23,11 +17,10 @@ import (
 
 	"github.com/keelson/keelson/examples/internal/akash"
 	"github.com/keelson/keelson/examples/internal/reaper"
+	"github.com/keelson/keelson/internal/apptest"
 	"github.com/keelson/keelson/internal/controlplane"
 	"github.com/keelson/keelson/internal/crds"
-	"github.com/keelson/keelson/internal/daemon"
 	"github.com/keelson/keelson/internal/fakechain"
-	"github.com/keelson/keelson/internal/testenv"
 )
 
 func TestMain(m *testing.M) { controlplane.Main(m) }
@@ -39,20 +32,18 @@ var (
 	closed = fakechain.Lease{State: "closed", CreatedAt: 100, ClosedOn: 200}
 )
 
-// An interceptor stands between the program and the API server.
-type interceptor func(w http.ResponseWriter, r *http.Request, server http.Handler)
-
 // A rig is one provider on the shared API server, with a node of its own. The
 // program runs with only the permissions that deploy/ gives it.
 type rig struct {
 	testing.TB
 	plane                 *controlplane.Plane
 	admin                 dynamic.Interface
+	account               *rest.Config
 	node                  *fakechain.Node
 	provider, namespace   string
 	transport, nodeURL    string
 	kubeconfig            string
-	interceptor           atomic.Pointer[interceptor]
+	interceptor           atomic.Pointer[apptest.Interceptor]
 	writes, unconditional atomic.Int32
 }
 
@@ -68,20 +59,16 @@ func newRig(tb testing.TB, transport, version string) *rig {
 
 	account := plane.Account(tb, r.namespace)
 	account.GrantBound(tb, controlplane.Manifests(tb, "deploy/deployment"), r.namespace)
-	target, err := url.Parse(account.Config.Host)
-	r.must(err)
-	proxy := httputil.NewSingleHostReverseProxy(target)
-	proxy.ErrorLog = log.New(io.Discard, "", 0)
-	proxy.Transport, err = rest.TransportFor(account.Config)
-	r.must(err)
-	r.kubeconfig = controlplane.Kubeconfig(tb, &rest.Config{Host: serve(tb, http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+	r.account = account.Config
+	proxy := apptest.Proxy(tb, r.account, func(w http.ResponseWriter, req *http.Request, server http.Handler) {
 		r.record(req)
 		if f := r.interceptor.Load(); f != nil && *f != nil {
-			(*f)(w, req, proxy)
+			(*f)(w, req, server)
 		} else {
-			proxy.ServeHTTP(w, req)
+			server.ServeHTTP(w, req)
 		}
-	}))})
+	})
+	r.kubeconfig = controlplane.Kubeconfig(tb, &rest.Config{Host: proxy.URL})
 	tb.Cleanup(func() {
 		if n := r.unconditional.Load(); n > 0 {
 			tb.Errorf("%d writes were not deletions with both preconditions", n)
@@ -106,7 +93,7 @@ func (r *rig) record(req *http.Request) {
 	}
 }
 
-func (r *rig) intercept(f interceptor) { r.interceptor.Store(&f) }
+func (r *rig) intercept(f apptest.Interceptor) { r.interceptor.Store(&f) }
 
 func (r *rig) must(err error) {
 	r.Helper()
@@ -115,11 +102,7 @@ func (r *rig) must(err error) {
 	}
 }
 
-func serve(tb testing.TB, handler http.Handler) string {
-	server := httptest.NewServer(handler)
-	tb.Cleanup(server.Close)
-	return server.URL
-}
+func serve(tb testing.TB, handler http.Handler) string { return apptest.Serve(tb, handler).URL }
 
 // overTransports runs a test once for each way to reach a node.
 func overTransports(t *testing.T, test func(*rig)) {
@@ -132,12 +115,8 @@ func overTransports(t *testing.T, test func(*rig)) {
 	}
 }
 
-// program returns the command with an empty environment and home, so that it can
-// find no node and no cluster but those it is given.
 func program(tb testing.TB, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(tb.Context(), testenv.Binary(tb, "examples/lease-reaper"), args...)
-	cmd.Env = []string{"HOME=" + tb.TempDir(), "GORACE=atexit_sleep_ms=0 halt_on_error=1"}
-	return cmd
+	return apptest.Command(tb, "lease-reaper", args...)
 }
 
 func (r *rig) command(args ...string) *exec.Cmd {
@@ -147,61 +126,42 @@ func (r *rig) command(args ...string) *exec.Cmd {
 	}, args...)...)
 }
 
-func (r *rig) start(args ...string) *daemon.Daemon {
+func (r *rig) start(args ...string) *apptest.Process {
 	r.Helper()
-	d, err := daemon.Start(r.command(args...), filepath.Join(r.TempDir(), "log"))
-	r.must(err)
-	r.Cleanup(func() {
-		if d.Kill(); r.Failed() {
-			r.Log(d.Output())
-		}
-	})
-	return d
+	return apptest.Start(r, r.command(args...))
 }
 
-// A result is what one run printed.
+// A result is one run, with its report.
 type result struct {
-	tb             testing.TB
-	stdout, stderr string
-	report         reaper.Report
-}
-
-func execute(tb testing.TB, cmd *exec.Cmd, status int) *result {
-	tb.Helper()
-	var stdout, stderr strings.Builder
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	err := cmd.Run()
-	if _, exited := errors.AsType[*exec.ExitError](err); err != nil && !exited || cmd.ProcessState.ExitCode() != status {
-		tb.Fatalf("got %v, want exit status %d:\n%s%s", err, status, &stdout, &stderr)
-	}
-	return &result{tb: tb, stdout: stdout.String(), stderr: stderr.String()}
+	*apptest.Result
+	tb     testing.TB
+	report reaper.Report
+	byID   map[akash.LeaseID]*reaper.Finding
 }
 
 // apply makes one pass that may delete.
 func (r *rig) apply(status int, args ...string) *result {
 	r.Helper()
-	res := execute(r, r.command(append([]string{"--once", "--apply", "--output=json"}, args...)...), status)
-	if res.stdout != "" {
-		r.must(json.Unmarshal([]byte(res.stdout), &res.report))
+	run := apptest.Run(r, r.command(append([]string{"--once", "--apply", "--output=json"}, args...)...), status)
+	res := &result{Result: run, tb: r, byID: map[akash.LeaseID]*reaper.Finding{}}
+	if res.Stdout != "" {
+		r.must(json.Unmarshal([]byte(res.Stdout), &res.report))
+	}
+	for _, f := range res.report.Findings {
+		res.byID[f.Lease] = cmp.Or(res.byID[f.Lease], f)
 	}
 	return res
 }
 
+// says is Says, in a chain of checks.
 func (res *result) says(texts ...string) *result {
 	res.tb.Helper()
-	for _, text := range texts {
-		if !strings.Contains(res.stdout+res.stderr, text) {
-			res.tb.Errorf("it does not say %q:\n%s%s", text, res.stdout, res.stderr)
-		}
-	}
+	res.Says(texts...)
 	return res
 }
 
 func (res *result) finding(id akash.LeaseID) *reaper.Finding {
-	if i := slices.IndexFunc(res.report.Findings, func(f *reaper.Finding) bool { return f.Lease == id }); i >= 0 {
-		return res.report.Findings[i]
-	}
-	return &reaper.Finding{}
+	return cmp.Or(res.byID[id], &reaper.Finding{})
 }
 
 // rules checks the verdicts. An empty one means that the lease is not mentioned.

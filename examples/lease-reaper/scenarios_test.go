@@ -14,7 +14,7 @@ import (
 
 	"github.com/keelson/keelson/examples/internal/akash"
 	"github.com/keelson/keelson/examples/internal/reaper"
-	"github.com/keelson/keelson/internal/daemon"
+	"github.com/keelson/keelson/internal/apptest"
 	"github.com/keelson/keelson/internal/fakechain"
 	"github.com/keelson/keelson/internal/testenv"
 )
@@ -28,9 +28,9 @@ func replayDangling(r *rig) (a, b akash.LeaseID) {
 	r.provider = "akash143ypn84kuf379tv9wvcxsmamhj83d5pg2rfc8v"
 	a, b = r.lease(26084, closed), r.lease(26062, fakechain.Lease{State: "insufficient_funds", CreatedAt: 100, ClosedOn: 300})
 
-	dry := execute(r, r.command("--once"), 0).says(reportedNamespaces...).says("1 namespace, 1 manifest, 1 host, 1 IP, 2 GPUs", "would-remove")
-	if !strings.HasSuffix(dry.stdout, "\nDry run: nothing was deleted. Add --apply to remove 2 leases.\n") || dry.stderr != "" || r.writes.Load() != 0 {
-		r.Errorf("the dry run made %d writes:\n%s%s", r.writes.Load(), dry.stdout, dry.stderr)
+	dry := apptest.Run(r, r.command("--once"), 0).Says(reportedNamespaces...).Says("1 namespace, 1 manifest, 1 host, 1 IP, 2 GPUs", "would-remove")
+	if !strings.HasSuffix(dry.Stdout, "\nDry run: nothing was deleted. Add --apply to remove 2 leases.\n") || dry.Stderr != "" || r.writes.Load() != 0 {
+		r.Errorf("the dry run made %d writes:\n%s%s", r.writes.Load(), dry.Stdout, dry.Stderr)
 	}
 	r.intact(a, b)
 
@@ -94,7 +94,7 @@ func TestACrashAfterAnyStepIsFinished(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "node", "v1beta5")
 	for step := range reaper.Kinds {
-		id, started := r.lease(step+1, closed), make(chan *daemon.Daemon, 1)
+		id, started := r.lease(step+1, closed), make(chan *apptest.Process, 1)
 		var deletes atomic.Int32
 		r.intercept(func(w http.ResponseWriter, req *http.Request, server http.Handler) {
 			if req.Method == http.MethodDelete && int(deletes.Add(1)) == step+1 {
@@ -106,7 +106,7 @@ func TestACrashAfterAnyStepIsFinished(t *testing.T) {
 		})
 		d := r.start("--once", "--apply")
 		started <- d
-		if d.ExitCode() != -1 || strings.Count(d.Output(), "msg=deleting") != step+1 {
+		if d.ExitCode() != -1 || d.Count("msg=deleting") != step+1 {
 			t.Fatalf("step %d: exit status %d:\n%s", step, d.ExitCode(), d.Output())
 		}
 		r.holds(id, reaper.Kinds[step+1:]...)
@@ -152,8 +152,8 @@ func TestAFailedListIsNotAnEmptyCluster(t *testing.T) {
 				server.ServeHTTP(w, req)
 			}
 		})
-		if res := r.apply(1).says("nothing was deleted"); res.stdout != "" {
-			t.Errorf("%s failed, and it reported %s", suffix, res.stdout)
+		if res := r.apply(1).says("nothing was deleted"); res.Stdout != "" {
+			t.Errorf("%s failed, and it reported %s", suffix, res.Stdout)
 		}
 	}
 	r.intercept(nil)
@@ -228,7 +228,7 @@ func TestAnOutageOfAnyLengthIsOutlasted(t *testing.T) {
 		server.ServeHTTP(w, req)
 	})
 	d := r.start("--apply", "--interval=1s")
-	testenv.Eventually(t, "three passes have failed", func() bool { return strings.Count(d.Output(), "list manifests") >= 3 })
+	testenv.Eventually(t, "three passes have failed", func() bool { return d.Count("list manifests") >= 3 })
 	r.holds(id, reaper.LeasedIP, reaper.Namespace)
 	healed.Store(true)
 	testenv.Eventually(t, "the job is finished", func() bool { return len(r.held(id)) == 0 })

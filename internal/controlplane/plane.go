@@ -122,6 +122,7 @@ func (p *Plane) startServer() (err error) {
 		"--service-account-issuer=https://"+loopback(p.serverPort),
 		"--service-account-key-file="+p.path("signing.key"), "--service-account-signing-key-file="+p.path("signing.key"),
 		"--service-cluster-ip-range=10.96.0.0/16",
+		"--service-node-port-range=20000-32767",      // A LoadBalancer Service takes one, and a benchmark has 10,000.
 		"--disable-admission-plugins=ServiceAccount", // No controller creates the default ones.
 	)
 	return err

@@ -73,9 +73,11 @@ type Cloud struct {
 	ips       map[int64]*schema.FloatingIP
 	servers   map[int64]*server
 	actions   []*action
+	running   []*action      // those that have not finished
 	held      map[int64]bool // addresses whose actions do not end
 	doomed    map[int64]bool // addresses whose next action fails
 	quota     int
+	unlimited bool
 	bucket    float64
 	filled    time.Time
 	requests  []Request
@@ -108,8 +110,8 @@ func New(quirks Quirks) *Cloud {
 // lock also ends the actions that are due, so the fake needs no timers.
 func (c *Cloud) lock() (unlock func()) {
 	c.mu.Lock()
-	for _, a := range c.actions {
-		if a.Finished != nil || c.held[a.ip] || time.Since(a.Started) < c.quirks.ActionTime {
+	for _, a := range c.running {
+		if c.held[a.ip] || time.Since(a.Started) < c.quirks.ActionTime {
 			continue
 		}
 		a.Status, a.Progress, a.Finished = "success", 100, new(time.Now())
@@ -121,6 +123,7 @@ func (c *Cloud) lock() (unlock func()) {
 			ip.Server = holder
 		}
 	}
+	c.running = slices.DeleteFunc(c.running, func(a *action) bool { return a.Finished != nil })
 	return c.mu.Unlock
 }
 
@@ -181,8 +184,8 @@ func (c *Cloud) IPs() (ips []schema.FloatingIP) {
 func (c *Cloud) Holder(id int64) string {
 	defer c.lock()()
 	holder := c.ips[id].Server
-	if i := slices.IndexFunc(c.actions, func(a *action) bool { return a.ip == id && a.Finished == nil }); i >= 0 {
-		holder = c.actions[i].from
+	if i := slices.IndexFunc(c.running, func(a *action) bool { return a.ip == id }); i >= 0 {
+		holder = c.running[i].from
 	}
 	if holder == nil || c.servers[*holder] == nil {
 		return ""
@@ -210,6 +213,12 @@ func (c *Cloud) FailNextAction(id int64) {
 func (c *Cloud) SetQuota(n int) {
 	defer c.lock()()
 	c.quota = n
+}
+
+// LiftLimits removes the rate limit, and the limit on a server's addresses.
+func (c *Cloud) LiftLimits() {
+	defer c.lock()()
+	c.unlimited = true
 }
 
 // DrainBucket uses up the project's requests. They come back at one a second.

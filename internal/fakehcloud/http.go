@@ -108,7 +108,7 @@ func (c *Cloud) answer(w http.ResponseWriter, r *http.Request) {
 	now := time.Now()
 	c.bucket, c.filled = min(bucketSize, c.bucket+now.Sub(c.filled).Seconds()), now
 	allowed := c.bucket >= 1
-	if allowed {
+	if allowed && !c.unlimited {
 		c.bucket--
 	}
 	w.Header().Set("RateLimit-Limit", strconv.Itoa(bucketSize))

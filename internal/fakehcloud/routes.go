@@ -167,9 +167,9 @@ func (c *Cloud) deleteIP(_ *http.Request, ip *schema.FloatingIP) *reply {
 }
 
 func (c *Cloud) checkLocks(ip, server int64) *reply {
-	for _, a := range c.actions {
-		if a.Finished == nil && (c.quirks.Lock != LockServer && a.ip == ip ||
-			c.quirks.Lock != LockIP && server != 0 && server == valueOf(cmp.Or(a.to, a.from))) {
+	for _, a := range c.running {
+		if c.quirks.Lock != LockServer && a.ip == ip ||
+			c.quirks.Lock != LockIP && server != 0 && server == valueOf(cmp.Or(a.to, a.from)) {
 			return refuse(http.StatusLocked, "locked", "an action is already running")
 		}
 	}
@@ -193,7 +193,7 @@ func (c *Cloud) checkServer(id, ip int64, zone string) *reply {
 		return c.invalid("server", "server is in another network zone")
 	case s.noPrimaryIP && c.quirks.NeedsPrimaryIP:
 		return refuse(http.StatusUnprocessableEntity, "service_error", "server has no primary IP")
-	case held >= maxPerServer:
+	case held >= maxPerServer && !c.unlimited:
 		return c.refuseField(http.StatusForbidden, "resource_limit_exceeded", "floating_ips_per_server", "server has too many floating IPs")
 	}
 	return c.checkLocks(ip, id)
@@ -238,7 +238,7 @@ func (c *Cloud) start(command string, ip *schema.FloatingIP, to *int64) *reply {
 		a.Resources = append(a.Resources, schema.ActionResourceReference{ID: *server, Type: "server"})
 	}
 	delete(c.doomed, ip.ID)
-	if c.actions = append(c.actions, a); c.quirks.EarlyServer {
+	if c.actions, c.running = append(c.actions, a), append(c.running, a); c.quirks.EarlyServer {
 		ip.Server = to
 	}
 	return &reply{http.StatusCreated, object{"action": a.Action}}

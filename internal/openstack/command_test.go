@@ -17,6 +17,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/listeners"
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
 
+	"github.com/keelson/keelson/internal/apptest"
 	"github.com/keelson/keelson/internal/testenv"
 	"github.com/keelson/keelson/lbwait"
 )
@@ -24,28 +25,22 @@ import (
 // command returns octavia-lb, with no environment that could name another cloud.
 func (f *fixture) command(args string) *exec.Cmd {
 	f.t.Helper()
-	cmd := exec.CommandContext(f.t.Context(), testenv.Binary(f.t, "examples/octavia-lb"), strings.Fields(args)...)
-	cmd.Env = []string{
-		"GORACE=atexit_sleep_ms=0", "OCTAVIA_LB_NAME=" + f.name, "OCTAVIA_LB_PROJECT=" + f.project,
-		"OCTAVIA_LB_OCTAVIA_URL=" + f.url, "OCTAVIA_LB_NEUTRON_URL=" + f.url + "v2.0/",
-	}
+	cmd := f.commandWithoutACloud(args)
+	cmd.Env = append(cmd.Env, "OCTAVIA_LB_PROJECT="+f.project, "OCTAVIA_LB_OCTAVIA_URL="+f.url, "OCTAVIA_LB_NEUTRON_URL="+f.url+"v2.0/")
+	return cmd
+}
+
+func (f *fixture) commandWithoutACloud(args string) *exec.Cmd {
+	f.t.Helper()
+	cmd := apptest.Command(f.t, "octavia-lb", strings.Fields(args)...)
+	cmd.Env = append(cmd.Env, "OCTAVIA_LB_NAME="+f.name)
 	return cmd
 }
 
 // run checks the exit status and that the output has the text, and returns stdout.
 func (f *fixture) run(args string, status int, text string) string {
 	f.t.Helper()
-	return finish(f.t, f.command(args), status, text)
-}
-
-func finish(t *testing.T, cmd *exec.Cmd, status int, text string) string {
-	t.Helper()
-	var stdout, stderr strings.Builder
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	if err := cmd.Run(); cmd.ProcessState.ExitCode() != status || !strings.Contains(stdout.String()+stderr.String(), text) {
-		t.Fatalf("%q: %v, want status %d and %q\n%s%s", cmd.Args[1:], err, status, text, &stdout, &stderr)
-	}
-	return strings.TrimSpace(stdout.String())
+	return strings.TrimSpace(apptest.Run(f.t, f.command(args), status).Says(text).Stdout)
 }
 
 func (f *fixture) named() []loadbalancers.LoadBalancer {

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+
+	"github.com/keelson/keelson/internal/apptest"
 )
 
 const password = "correct-horse"
@@ -54,9 +56,9 @@ func TestKeystoneLoginAndTokenExpiry(t *testing.T) {
 	logins := f.fakeKeystone()
 	run := func(args string, status int, text string, env ...string) {
 		t.Helper()
-		cmd := f.command(args)
-		cmd.Env = append(cmd.Env[:2], env...)
-		finish(t, cmd, status, text)
+		cmd := f.commandWithoutACloud(args)
+		cmd.Env = append(cmd.Env, env...)
+		apptest.Run(t, cmd, status).Says(text)
 	}
 	openrc := []string{
 		"OS_AUTH_URL=" + f.url + "v3", "OS_USERNAME=user", "OS_PASSWORD=" + password, "OS_PROJECT_NAME=project",
@@ -72,6 +74,6 @@ func TestKeystoneLoginAndTokenExpiry(t *testing.T) {
 	if f.wantOurs(1, 1); logins.Load() != 1+5 {
 		t.Errorf("%d logins for 5 writes", logins.Load())
 	}
-	run("delete", 0, "Deleted", "OS_CLOUD=test", "HOME="+t.TempDir(), "OS_CLIENT_CONFIG_FILE="+cloudsYAML)
+	run("delete", 0, "Deleted", "OS_CLOUD=test", "OS_CLIENT_CONFIG_FILE="+cloudsYAML)
 	f.wantOurs(0, 0)
 }

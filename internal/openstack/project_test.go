@@ -24,15 +24,13 @@ import (
 
 	"github.com/keelson/keelson/fipalloc"
 	"github.com/keelson/keelson/fipalloc/neutron"
+	"github.com/keelson/keelson/internal/apptest"
 	"github.com/keelson/keelson/internal/testenv"
 	"github.com/keelson/keelson/lbwait"
 	"github.com/keelson/keelson/lbwait/octavia"
 )
 
 const missingID = "00000000-0000-4000-8000-000000000000"
-
-// An interceptor stands between a client and the real server, which is next.
-type interceptor func(w http.ResponseWriter, r *http.Request, next http.Handler)
 
 // A fixture reaches both servers through one proxy, which records writes and can
 // inject faults.
@@ -50,7 +48,7 @@ type fixture struct {
 
 	mu        sync.Mutex
 	writes    []string
-	intercept interceptor
+	intercept apptest.Interceptor
 }
 
 func newFixture(t *testing.T) *fixture {
@@ -103,19 +101,18 @@ func inProject(t *testing.T, project string) *fixture {
 
 func serve(t *testing.T, h http.Handler) *gophercloud.ServiceClient {
 	t.Helper()
-	server := httptest.NewServer(h)
-	t.Cleanup(server.Close)
+	server := apptest.Serve(t, h)
 	return &gophercloud.ServiceClient{ProviderClient: &gophercloud.ProviderClient{}, Endpoint: server.URL + "/", ResourceBase: server.URL + "/v2.0/"}
 }
 
-func (f *fixture) interceptWith(i interceptor) {
+func (f *fixture) interceptWith(i apptest.Interceptor) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.intercept = i
 }
 
 // onWrite intercepts the requests with this method whose path has the fragment.
-func (f *fixture) onWrite(method, fragment string, i interceptor) {
+func (f *fixture) onWrite(method, fragment string, i apptest.Interceptor) {
 	f.interceptWith(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		if r.Method == method && strings.Contains(r.URL.Path, fragment) {
 			i(w, r, next)
