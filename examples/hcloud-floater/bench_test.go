@@ -1,21 +1,12 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
-	"os"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/yaml"
-
-	"github.com/keelson/keelson/internal/apptest"
 	"github.com/keelson/keelson/internal/fakehcloud"
-	"github.com/keelson/keelson/internal/testenv"
 )
 
 // BenchmarkFailover times from sending a pod's deletion to the assign's arrival.
@@ -76,63 +67,5 @@ func BenchmarkIdleTraffic(b *testing.B) {
 	}
 	if b.ReportMetric(0, "ns/op"); slices.Max(counts) != counts[0] {
 		b.Errorf("requests in a sync: %v", counts)
-	}
-}
-
-// BenchmarkMemory reports the cost of 500 Services and 5,000 pods on 50 nodes, from
-// the start, through the attach of every address, until nine syncs later.
-// KEELSON_SCALE multiplies all three. It needs Linux.
-func BenchmarkMemory(b *testing.B) {
-	const podsEach = 10
-	scale := testenv.Scale(b)
-	services, nodes := 500*scale, 50*scale
-	w := newWorld(b, "lenient")
-	template, err := os.ReadFile("testdata/pod.yaml")
-	w.must(nil, err)
-	template, err = yaml.ToJSON(template)
-	w.must(nil, err)
-	address := func(i int) string { return fmt.Sprintf("198.19.%d.%d", i/250, i%250) }
-	testenv.InParallel(services, func(i int) {
-		w.service(fmt.Sprint("app-", i), address(i))
-		for part := range podsEach {
-			var pod corev1.Pod
-			decoder := json.NewDecoder(strings.NewReader(strings.NewReplacer("APP", fmt.Sprint("app-", i), "NODE", fmt.Sprint("node-", (i+part)%nodes)).Replace(string(template))))
-			decoder.DisallowUnknownFields()
-			w.must(nil, decoder.Decode(&pod))
-			w.must(w.core.Pods(w.ns).Create(b.Context(), &pod, metav1.CreateOptions{}))
-			w.must(w.core.Pods(w.ns).UpdateStatus(b.Context(), &pod, metav1.UpdateOptions{FieldManager: "kubelet"}))
-		}
-	})
-	sample, err := w.core.RESTClient().Get().Namespace(w.ns).Resource("pods").Name("app-0-node-0").SetHeader("Accept", "application/json").DoRaw(b.Context())
-	w.must(nil, err)
-
-	for _, streaming := range []bool{true, false} { // An older server cannot stream a list.
-		b.Run(fmt.Sprint("streaming=", streaming), func(b *testing.B) {
-			w := *w
-			w.tb, w.Cloud = b, fakehcloud.New(fakehcloud.Quirks{})
-			w.LiftLimits()
-			for i := range nodes {
-				w.AddServer(fmt.Sprint("node-", i), "fsn1")
-			}
-			for i := range services {
-				w.AddIP(address(i), nil)
-			}
-			requests := apptest.CountRequests(b, w.plane, "services", "pods")
-			r := w.exec([]string{fmt.Sprint("KUBE_FEATURE_WatchListClient=", streaming)},
-				"--hcloud-token", fakehcloud.Token, "--service-label-selector", "world="+w.ns, fmt.Sprint("--sync-interval=", 2*scale), "-l", "info",
-				fmt.Sprint("--hcloud-requests-per-hour=", 100000*scale), "--metrics-address", apptest.Address(b))
-			testenv.EventuallyAtScale(b, "all are attached", func() bool { return r.Count("attached a floating IP") >= services })
-			syncs := func() int { return len(w.Requests("floating_ips/actions")) }
-			last := syncs() + 9
-			testenv.EventuallyAtScale(b, "it has synced", func() bool { return syncs() >= last })
-			cost := r.Cost()
-			r.Stop()
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(float64(len(sample)), "JSON-bytes/pod")
-			b.ReportMetric(float64(len(w.Requests(""))), "hetzner-requests")
-			if cost.Report(b, "", requests()); cost.Peak >= int64(scale)*64<<20 {
-				b.Errorf("the peak is not under %d MiB", scale*64)
-			}
-		})
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/hetznercloud/hcloud-go/v2/hcloud"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/keelson/keelson/examples/internal/cli"
 	"github.com/keelson/keelson/examples/internal/operator"
@@ -29,14 +30,14 @@ type cloud struct {
 	exit      func(error)
 
 	ips     listing[netip.Prefix, fipalloc.IP]
-	servers listing[string, string]   // ids by name
-	running listing[string, struct{}] // the ids of addresses that have an action running
+	servers listing[string, string]     // ids by name
+	running listing[string, sets.Empty] // the ids of addresses that have an action running
 	busy    atomic.Pointer[busyList]
 }
 
 // A busyList has the addresses that had an action running at the latest sync.
 type busyList struct {
-	ids    []string
+	ids    sets.Set[string]
 	listed time.Time
 }
 
@@ -78,16 +79,12 @@ func (c *cloud) listIPs(ctx context.Context) (map[netip.Prefix]fipalloc.IP, erro
 	return byPrefix, err
 }
 
-func (c *cloud) listRunning(ctx context.Context) (map[string]struct{}, error) {
+func (c *cloud) listRunning(ctx context.Context) (map[string]sets.Empty, error) {
 	if err := c.allocator.Status().Err; err != nil {
 		return nil, err
 	}
 	ids, err := c.provider.BusyIDs(ctx)
-	running := make(map[string]struct{}, len(ids))
-	for _, id := range ids {
-		running[id] = struct{}{}
-	}
-	return running, err
+	return sets.New(ids...), err
 }
 
 // check costs no request while other calls show that Hetzner answers. A leader
@@ -105,7 +102,7 @@ func (c *cloud) sync(ctx context.Context) error {
 	started := time.Now()
 	ids, busyErr := c.provider.BusyIDs(ctx)
 	if busyErr == nil {
-		c.busy.Store(&busyList{ids, started})
+		c.busy.Store(&busyList{sets.New(ids...), started})
 	}
 	if err := c.ips.refresh(ctx); err != nil {
 		return err
@@ -123,7 +120,7 @@ func (c *cloud) sync(ctx context.Context) error {
 // busySince reports whether a sync after t found an action running on an address.
 func (c *cloud) busySince(id string, t time.Time) bool {
 	busy := c.busy.Load()
-	return busy.listed.After(t) && slices.Contains(busy.ids, id)
+	return busy.listed.After(t) && busy.ids.Has(id)
 }
 
 var errRunning = errors.New("an earlier action on the address is still running")

@@ -10,10 +10,10 @@ import (
 	"net/netip"
 	"os"
 	"runtime/debug"
-	"sync"
 	"time"
 
 	"github.com/keelson/keelson/barrier"
+	"github.com/keelson/keelson/examples/internal/caches"
 	"github.com/keelson/keelson/examples/internal/cli"
 	"github.com/keelson/keelson/examples/internal/operator"
 	"github.com/keelson/keelson/metrics"
@@ -117,12 +117,7 @@ func (a *app) serve(ctx context.Context) error {
 		return err
 	}
 
-	var running sync.WaitGroup
-	defer running.Wait()
-	watching, stop := context.WithCancel(ctx)
+	stop := caches.Start(ctx, w.informers...)
 	defer stop()
-	for _, i := range w.informers {
-		running.Go(func() { i.RunWithContext(watching) })
-	}
 	return a.op.Lead(f.queue.Run)(ctx)
 }

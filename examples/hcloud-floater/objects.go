@@ -42,15 +42,6 @@ type service struct {
 
 func (s *service) id() string { return s.Namespace + "/" + s.Name }
 
-func (s *service) selects(p *pod) bool {
-	for key, value := range s.selector {
-		if !slices.Contains(p.labels, [2]string{key, value}) {
-			return false
-		}
-	}
-	return len(s.selector) > 0
-}
-
 // keyOf returns the prefix of the floating IP that would contain addr.
 func keyOf(addr netip.Addr) netip.Prefix {
 	return netip.PrefixFrom(addr, min(addr.BitLen(), 64)).Masked()

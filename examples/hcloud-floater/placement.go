@@ -8,7 +8,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/tools/cache"
+
+	"github.com/keelson/keelson/examples/internal/caches"
 )
 
 // statusGap is how long an address waits for MetalLB's next status. MetalLB deletes
@@ -65,10 +66,14 @@ func (v *view) place(holders []*service, last announcement, now time.Time) place
 
 // lowest returns the node with the lowest SHA-256 of "node#text".
 func lowest(nodes []string, text string) string {
-	return slices.MinFunc(nodes, func(a, b string) int {
-		x, y := sha256.Sum256([]byte(a+"#"+text)), sha256.Sum256([]byte(b+"#"+text))
-		return bytes.Compare(x[:], y[:])
-	})
+	var winner string
+	var least [sha256.Size]byte
+	for i, name := range nodes {
+		if hash := sha256.Sum256([]byte(name + "#" + text)); i == 0 || bytes.Compare(hash[:], least[:]) < 0 {
+			winner, least = name, hash
+		}
+	}
+	return winner
 }
 
 // announcer returns the node of the newest status that can be true. Before v0.16,
@@ -76,7 +81,7 @@ func lowest(nodes []string, text string) string {
 func (v *view) announcer(s *service, speakers sets.Set[string]) string {
 	var newest time.Time
 	var nodes []string
-	for _, status := range lookUp[*claim](v.statuses, byOwner, s.id()) {
+	for _, status := range caches.By[*claim](v.statuses, byOwner, s.id()) {
 		if len(status.nodes) == 0 || !v.canAnnounce(s, status.nodes[0], speakers) {
 			continue
 		}
@@ -126,7 +131,7 @@ func (v *view) alive(name string, speakers sets.Set[string]) bool {
 
 // speakers returns the nodes with a live speaker, or nil if no speaker is in sight.
 func (v *view) speakers() (nodes sets.Set[string]) {
-	for _, p := range lookUp[*pod](v.pods, byOwner, speaker) {
+	for _, p := range caches.By[*pod](v.pods, byOwner, speaker) {
 		if nodes == nil {
 			nodes = sets.New[string]()
 		}
@@ -139,7 +144,7 @@ func (v *view) speakers() (nodes sets.Set[string]) {
 
 // endpoints returns the nodes of a Service's usable endpoints.
 func (v *view) endpoints(s *service) sets.Set[string] {
-	claims := lookUp[*claim](v.slices, byOwner, s.id())
+	claims := caches.By[*claim](v.slices, byOwner, s.id())
 	if len(claims) == 0 {
 		return v.podNodes(s, s.unready)
 	}
@@ -153,8 +158,8 @@ func (v *view) endpoints(s *service) sets.Set[string] {
 // podNodes counts a pod that is terminating for as long as it is ready, as MetalLB does.
 func (v *view) podNodes(s *service, unready bool) sets.Set[string] {
 	nodes := sets.New[string]()
-	for _, p := range lookUp[*pod](v.pods, cache.NamespaceIndex, s.Namespace) {
-		if (p.ready || unready) && !p.finished && p.node != "" && s.selects(p) {
+	for _, p := range v.selected(s) {
+		if (p.ready || unready) && !p.finished && p.node != "" {
 			nodes.Insert(p.node)
 		}
 	}

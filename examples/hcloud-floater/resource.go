@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/keelson/keelson/examples/internal/caches"
 	"github.com/keelson/keelson/requeue/informer"
 )
 
@@ -49,8 +50,8 @@ func newResource[L runtime.Object, In, Out object](client informer.Client[L], se
 type page[Out object] struct{ internalversion.List }
 
 // List returns everything, whatever was asked for, and reads it in small pages.
-// Where the server cannot stream a list, an informer would otherwise get every
-// whole object in one reply. A list that expires half-way is an error.
+// An informer would otherwise get every whole object in one reply. A list that
+// expires half-way is an error.
 func (r *resource[In, Out]) List(ctx context.Context, _ metav1.ListOptions) (*page[Out], error) {
 	p := &page[Out]{}
 	for more := true; more; more = p.Continue != "" {
@@ -113,10 +114,10 @@ type watcher struct {
 
 // join adds an informer for the resource to w, and sets store to its cache.
 func (r *resource[In, Out]) join(w *watcher, store *cache.Indexer, keys func(Out) []netip.Prefix) error {
-	i := cache.NewSharedIndexInformer(&cache.ListWatch{
+	i := caches.NewInformer(&cache.ListWatch{
 		ListWithContextFunc:  func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) { return r.List(ctx, opts) },
 		WatchFuncWithContext: r.Watch,
-	}, r.example, 0, w.view.indexers())
+	}, r.example, w.view.indexers())
 	*store = i.GetIndexer()
 	w.informers, w.sources = append(w.informers, i), append(w.sources, informer.Watch(i, r, keys))
 

@@ -61,18 +61,34 @@ func (v view) homesOf(key string) []home {
 		h.source = s
 		promised = append(promised, h)
 	}
-	promised = slices.DeleteFunc(promised, func(h home) bool {
-		return slices.ContainsFunc(v.servicesBy(byAddress, h.IP), func(holder *corev1.Service) bool {
-			return sharingKey(holder) != key && (pin(holder) == "" || pin(holder) == h.IP) // It is another key's now.
+	taken := oncePerAddress(func(ip string) bool {
+		return slices.ContainsFunc(v.servicesBy(byAddress, ip), func(holder *corev1.Service) bool {
+			return sharingKey(holder) != key && (pin(holder) == "" || pin(holder) == ip) // It is another key's now.
 		})
 	})
+	promised = slices.DeleteFunc(promised, func(h home) bool { return taken(h.IP) })
 	homes := slices.Concat(staying, leaving, promised, weak)
 	held := homes[:len(staying)+len(leaving)]
+	apart := oncePerAddress(func(ip string) bool {
+		elsewhere := func(other home) bool { return other.IP != ip }
+		return slices.ContainsFunc(held, elsewhere) || slices.ContainsFunc(promised, func(other home) bool { return other.Apart && elsewhere(other) })
+	})
 	for i, h := range held {
-		elsewhere := func(other home) bool { return other.IP != h.IP }
-		held[i].Apart = slices.ContainsFunc(held, elsewhere) || slices.ContainsFunc(promised, func(other home) bool { return other.Apart && elsewhere(other) })
+		held[i].Apart = apart(h.IP)
 	}
 	return homes
+}
+
+// oncePerAddress remembers the answers of f. A key has a home for each of its
+// ports, and they are nearly always on one address.
+func oncePerAddress(f func(ip string) bool) func(ip string) bool {
+	answers := map[string]bool{}
+	return func(ip string) bool {
+		if _, known := answers[ip]; !known {
+			answers[ip] = f(ip)
+		}
+		return answers[ip]
+	}
 }
 
 // choose returns the first home that c can have. An adopted key may be on several
@@ -91,9 +107,9 @@ func (r *reconciler) choose(c *claim, homes []home) home {
 
 // blocked reports whether the port of c is taken at ip by a Service that will not go.
 func (r *reconciler) blocked(c *claim, ip string) bool {
-	return slices.ContainsFunc(r.servicesBy(byAddress, ip), func(s *corev1.Service) bool {
+	return slices.ContainsFunc(r.servicesBy(bySocket, socket(ip, c.externalPort, c.protocol)), func(s *corev1.Service) bool {
 		name := cache.MetaObjectToName(s)
-		if name == c.service || sharingKey(s) != c.key || !listensAs(s, c) || s.DeletionTimestamp != nil {
+		if name == c.service || sharingKey(s) != c.key || s.DeletionTimestamp != nil {
 			return false
 		}
 		wanting := r.claimsBy(byService, name.String())
@@ -112,11 +128,13 @@ type unheldPin struct {
 // how soon the next one is due, if any.
 func (r *reconciler) expire(key string, homes []home) (left []home, next time.Duration) {
 	ours := func(s *corev1.Service) bool { return sharingKey(s) == key }
+	held := oncePerAddress(func(ip string) bool { return slices.ContainsFunc(r.servicesBy(byAddress, ip), ours) })
+	pinned := oncePerAddress(func(ip string) bool { return slices.ContainsFunc(r.servicesBy(byPin, ip), ours) })
 	before, now := r.unheld.get(key), r.now()
 	var unheld []unheldPin
 	for _, h := range homes {
 		i := slices.IndexFunc(before, func(p unheldPin) bool { return p.ip == h.IP })
-		if !slices.ContainsFunc(r.servicesBy(byAddress, h.IP), ours) && (i >= 0 || slices.ContainsFunc(r.servicesBy(byPin, h.IP), ours)) {
+		if !held(h.IP) && (i >= 0 || pinned(h.IP)) {
 			p := unheldPin{h.IP, now}
 			if i >= 0 {
 				p = before[i]

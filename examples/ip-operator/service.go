@@ -94,6 +94,21 @@ func address(s *corev1.Service) string {
 	return ""
 }
 
+// socket names one port of an address.
+func socket(ip string, port int32, protocol corev1.Protocol) string {
+	return fmt.Sprintf("%s/%d/%s", ip, port, protocol)
+}
+
+// sockets returns those that s occupies.
+func sockets(s *corev1.Service) (all []string) {
+	for _, ip := range addresses(s) {
+		for _, p := range s.Spec.Ports {
+			all = append(all, socket(ip, p.Port, p.Protocol))
+		}
+	}
+	return all
+}
+
 // trimService is an informer's transform. Of a Service that can never be
 // written, it keeps only the name and the addresses.
 func trimService(obj any) (any, error) {

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/keelson/keelson/examples/internal/akash"
+	"github.com/keelson/keelson/examples/internal/caches"
 	"github.com/keelson/keelson/examples/internal/operator"
 	"github.com/keelson/keelson/metrics"
 	"github.com/keelson/keelson/requeue"
@@ -97,17 +98,17 @@ func (a *app) runSession(process, ctx context.Context) error {
 		return err
 	}
 
-	var running sync.WaitGroup
-	defer running.Wait()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	running.Go(func() { claims.RunWithContext(ctx) })
-	running.Go(func() { services.RunWithContext(ctx) })
+	stop := caches.Start(ctx, claims, services)
+	defer stop()
 	if !cache.WaitFor(ctx, "", claims.HasSyncedChecker(), services.HasSyncedChecker()) {
 		return nil
 	}
 	a.session.Store(s)
-	running.Go(func() {
+	var ending sync.WaitGroup
+	defer ending.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	ending.Go(func() {
 		<-ctx.Done()
 		a.session.Store(nil)
 		if process.Err() == nil {
@@ -121,7 +122,7 @@ func (a *app) runSession(process, ctx context.Context) error {
 }
 
 func newInformer[L runtime.Object](client informer.Client[L], example runtime.Object, indexes cache.Indexers) cache.SharedIndexInformer {
-	return cache.NewSharedIndexInformer(plainListWatch{&cache.ListWatch{
+	return caches.NewInformer(&cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
 			ctx, cancel := context.WithTimeout(ctx, time.Minute)
 			defer cancel()
@@ -129,11 +130,5 @@ func newInformer[L runtime.Object](client informer.Client[L], example runtime.Ob
 			return client.List(ctx, opts)
 		},
 		WatchFuncWithContext: client.Watch,
-	}}, example, 0, indexes)
+	}, example, indexes)
 }
-
-// plainListWatch turns off streaming lists. Their backoff ignores the context,
-// and could hold up the end of a session for a minute.
-type plainListWatch struct{ *cache.ListWatch }
-
-func (plainListWatch) IsWatchListSemanticsUnSupported() bool { return true }

@@ -7,6 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/keelson/keelson/examples/internal/caches"
 )
 
 // A view is the cached claims, and all the cluster's Services. What it returns
@@ -18,30 +20,23 @@ const (
 	byService   = "service"
 	byNamespace = "namespace"
 	byAddress   = "address"
+	bySocket    = "socket"
 	byPin       = "pin"
 	byDisplaced = "displaced"
 )
 
 var claimIndexes = cache.Indexers{
-	byKey:     index(func(c *claim) []string { return []string{c.key} }),
-	byService: index(func(c *claim) []string { return only(c.err == nil, c.service.String()) }),
+	byKey:     caches.Index(func(c *claim) []string { return []string{c.key} }),
+	byService: caches.Index(func(c *claim) []string { return only(c.err == nil, c.service.String()) }),
 }
 
 var serviceIndexes = cache.Indexers{
-	byKey:       index(func(s *corev1.Service) []string { return only(managed(s), sharingKey(s)) }),
-	byNamespace: index(func(s *corev1.Service) []string { return only(managed(s), s.Namespace) }),
-	byPin:       index(func(s *corev1.Service) []string { return only(pin(s) != "", pin(s)) }),
-	byAddress:   index(addresses),
-	byDisplaced: index(displacedKeys),
-}
-
-func index[T any](values func(T) []string) cache.IndexFunc {
-	return func(obj any) ([]string, error) {
-		if typed, ok := obj.(T); ok {
-			return values(typed), nil
-		}
-		return nil, nil
-	}
+	byKey:       caches.Index(func(s *corev1.Service) []string { return only(managed(s), sharingKey(s)) }),
+	byNamespace: caches.Index(func(s *corev1.Service) []string { return only(managed(s), s.Namespace) }),
+	byPin:       caches.Index(func(s *corev1.Service) []string { return only(pin(s) != "", pin(s)) }),
+	byAddress:   caches.Index(addresses),
+	bySocket:    caches.Index(sockets),
+	byDisplaced: caches.Index(displacedKeys),
 }
 
 func only(condition bool, value string) []string {
@@ -52,13 +47,7 @@ func only(condition bool, value string) []string {
 }
 
 // oldestFirst gives every replica the same order.
-func oldestFirst[T metav1.Object](objects []any) []T {
-	found := make([]T, 0, len(objects))
-	for _, obj := range objects {
-		if typed, ok := obj.(T); ok {
-			found = append(found, typed)
-		}
-	}
+func oldestFirst[T metav1.Object](found []T) []T {
 	slices.SortFunc(found, func(a, b T) int {
 		return cmp.Or(a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time),
 			cmp.Compare(a.GetName(), b.GetName()), cmp.Compare(a.GetNamespace(), b.GetNamespace()))
@@ -66,29 +55,21 @@ func oldestFirst[T metav1.Object](objects []any) []T {
 	return found
 }
 
-func (v view) allClaims() []*claim { return oldestFirst[*claim](v.claims.List()) }
+func (v view) allClaims() []*claim { return oldestFirst(caches.All[*claim](v.claims)) }
 
 func (v view) claimsBy(index, value string) []*claim {
-	objects, _ := v.claims.ByIndex(index, value) // It fails only for an unknown index.
-	return oldestFirst[*claim](objects)
+	return oldestFirst(caches.By[*claim](v.claims, index, value))
 }
 
 func (v view) servicesBy(index, value string) []*corev1.Service {
-	objects, _ := v.services.ByIndex(index, value)
-	return oldestFirst[*corev1.Service](objects)
+	return oldestFirst(caches.By[*corev1.Service](v.services, index, value))
 }
 
 // claim returns nil if there is none, as does service.
-func (v view) claim(name cache.ObjectName) *claim {
-	obj, _, _ := v.claims.GetByKey(name.String())
-	c, _ := obj.(*claim)
-	return c
-}
+func (v view) claim(name cache.ObjectName) *claim { return caches.Get[*claim](v.claims, name.String()) }
 
 func (v view) service(name cache.ObjectName) *corev1.Service {
-	obj, _, _ := v.services.GetByKey(name.String())
-	s, _ := obj.(*corev1.Service)
-	return s
+	return caches.Get[*corev1.Service](v.services, name.String())
 }
 
 // wanted reports whether any claim asks for s.
