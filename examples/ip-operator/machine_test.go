@@ -81,11 +81,12 @@ func (m *machine) store(name string, s *corev1.Service) {
 	m.lag[1] = append(m.lag[1], change(m, m.stored, name, s, m.services, m.keysOfService))
 }
 
-// write may fail, and may then have landed all the same.
+// write takes time. It may fail, and may then have landed all the same.
 func (m *machine) write(s, after *corev1.Service) (string, error) {
 	name, fault := cache.MetaObjectToName(s).String(), 0
 	if m.faulty {
 		fault = rapid.SampledFrom([]int{0, 0, 0, 1, 2}).Draw(m.t, "fault")
+		m.take(3, m.background)
 	}
 	if old := m.stored[name]; old == nil && s.ResourceVersion != "" || old != nil && old.ResourceVersion != s.ResourceVersion {
 		return "", errStale
@@ -125,8 +126,8 @@ func (m *machine) remove(_ context.Context, s *corev1.Service, cached *claim) er
 
 func (*machine) record(context.Context, *claim, string, string, string) {}
 
-// steps returns all that could happen next.
-func (m *machine) steps() (steps []func()) {
+// background returns what the caches and MetalLB could do next.
+func (m *machine) background() (steps []func()) {
 	for i := range m.lag {
 		if len(m.lag[i]) > 0 {
 			steps = append(steps, func() { m.lag[i][0](); m.lag[i] = m.lag[i][1:] })
@@ -134,7 +135,7 @@ func (m *machine) steps() (steps []func()) {
 	}
 	all := slices.Collect(maps.Values(m.stored))
 	for _, name := range slices.Sorted(maps.Keys(m.stored)) {
-		if ip := allocate(m.stored[name], all); ip != address(m.stored[name]) {
+		if ip := allocate(m.stored[name], all, wholePool); ip != address(m.stored[name]) {
 			steps = append(steps, func() {
 				s := m.stored[name].DeepCopy()
 				assign(s, ip)
@@ -142,6 +143,12 @@ func (m *machine) steps() (steps []func()) {
 			})
 		}
 	}
+	return steps
+}
+
+// steps returns all that could happen next.
+func (m *machine) steps() []func() {
+	steps := m.background()
 	for _, key := range slices.Sorted(maps.Keys(m.queued)) {
 		steps = append(steps, func() {
 			delete(m.queued, key)
@@ -155,8 +162,13 @@ func (m *machine) steps() (steps []func()) {
 
 func (m *machine) wander(n int) {
 	m.faulty = true
+	m.take(n, m.steps)
+}
+
+// take takes up to n of the steps that are possible.
+func (m *machine) take(n int, possible func() []func()) {
 	for range rapid.IntRange(0, n).Draw(m.t, "steps") {
-		if steps := m.steps(); len(steps) > 0 {
+		if steps := possible(); len(steps) > 0 {
 			steps[rapid.IntRange(0, len(steps)-1).Draw(m.t, "step")]()
 			m.checkPromises()
 		}

@@ -28,8 +28,8 @@ const (
 )
 
 // allocate stands for MetalLB's allocator: a Service keeps its address unless it
-// asks for another, and else gets the lowest that is free or shareable.
-func allocate(s *corev1.Service, all []*corev1.Service) string {
+// asks for another, and else gets the first on offer that is free or shareable.
+func allocate(s *corev1.Service, all []*corev1.Service, offer func() []string) string {
 	usable := func(ip string) bool {
 		return !slices.ContainsFunc(all, func(other *corev1.Service) bool {
 			if address(other) != ip || other.Namespace == s.Namespace && other.Name == s.Name {
@@ -40,16 +40,22 @@ func allocate(s *corev1.Service, all []*corev1.Service) string {
 		})
 	}
 	candidates := addresses(s)
-	for i := range poolSize {
-		candidates = append(candidates, fmt.Sprint("192.0.2.", i))
-	}
 	if asked := s.Annotations["metallb.universe.tf/loadBalancerIPs"]; asked != "" {
 		candidates = []string{asked}
+	} else if !slices.ContainsFunc(candidates, usable) {
+		candidates = offer()
 	}
 	if i := slices.IndexFunc(candidates, usable); i >= 0 {
 		return candidates[i]
 	}
 	return ""
+}
+
+func wholePool() (ips []string) {
+	for i := range poolSize {
+		ips = append(ips, fmt.Sprint("192.0.2.", i))
+	}
+	return ips
 }
 
 func assign(s *corev1.Service, ip string) {
@@ -61,6 +67,7 @@ func assign(s *corev1.Service, ip string) {
 // A metalLB is a fake controller, with real HTTP and DNS servers on loopback.
 type metalLB struct {
 	endpoint, dns string
+	offer         func() []string
 
 	paused, dnsDown, dnsSilent, noGauges atomic.Bool
 	inUse, queries                       atomic.Int64
@@ -69,7 +76,7 @@ type metalLB struct {
 }
 
 func newMetalLB(tb testing.TB) *metalLB {
-	m := &metalLB{}
+	m := &metalLB{offer: wholePool}
 	m.move(tb)
 	conn, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	must(tb, err)
@@ -147,7 +154,7 @@ func (m *metalLB) run(tb testing.TB, client kubernetes.Interface) {
 			}
 			used := map[string]bool{}
 			for _, s := range all {
-				if ip := allocate(s, all); ip != address(s) {
+				if ip := allocate(s, all, m.offer); ip != address(s) {
 					assign(s, ip)
 					_, _ = client.CoreV1().Services(s.Namespace).UpdateStatus(ctx, s, metav1.UpdateOptions{}) // The next round sees to a conflict.
 				}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"strings"
@@ -199,6 +200,42 @@ func FuzzDisplaced(f *testing.F) {
 		s.Annotations[annotationDisplaced] = text
 		if homes := displaced(s); homes == nil || slices.ContainsFunc(slices.Collect(maps.Values(homes)), func(h home) bool { return h.IP == "" }) {
 			t.Errorf("%q gives %#v", text, homes)
+		}
+	})
+}
+
+// slowCreates lets something happen while a create is on its way.
+type slowCreates struct {
+	*machine
+	meanwhile func()
+}
+
+func (c slowCreates) create(ctx context.Context, s *corev1.Service) (string, error) {
+	c.meanwhile()
+	return c.machine.create(ctx, s)
+}
+
+func TestAnAddressThatArrivesDuringAMigrationIsKept(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		const ip = "192.0.2.7"
+		m, from := newMachine(t), web(leaseNumber(1), "a", 80)
+		m.plant(from, "")
+		m.declare(web(leaseNumber(2), "a", 80))
+		m.deliver()
+		m.cluster = slowCreates{m, func() {
+			name := cache.MetaObjectToName(from.original()).String()
+			s := m.stored[name].DeepCopy()
+			assign(s, ip)
+			m.store(name, s)
+			m.deliver()
+		}}
+		if _, err := m.reconcile(t.Context(), from.key()); err != nil {
+			t.Fatal(err)
+		}
+		m.cluster = m
+		m.wander(12)
+		if got := m.settle()[from.key()]; got != ip {
+			t.Fatalf("the key is at %s", got)
 		}
 	})
 }

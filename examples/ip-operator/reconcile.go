@@ -55,7 +55,9 @@ func (r *reconciler) reconcile(ctx context.Context, key string) (requeue.Result,
 	} else if err != nil {
 		return requeue.Result{}, err
 	}
-	claims := r.claimsBy(byKey, key)
+	// The Services are read before the homes. One that gets an address later has a
+	// newer version, so the sweep cannot delete it with that address unheeded.
+	claims, services := r.claimsBy(byKey, key), r.servicesBy(byKey, key)
 	homes, patience := r.expire(key, r.homesOf(key))
 	shared := len(claims) > 1 || len(r.servicesBy(byKey, key)) > 0
 	var (
@@ -101,7 +103,7 @@ func (r *reconciler) reconcile(ctx context.Context, key string) (requeue.Result,
 			note(c, r.meet(ctx, c, r.choose(c, homes), shared))
 		}
 	}
-	for _, s := range r.servicesBy(byKey, key) {
+	for _, s := range services {
 		note(nil, r.sweep(ctx, s, claims, unmet))
 	}
 	r.report(ctx, key, failures)
