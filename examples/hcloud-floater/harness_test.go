@@ -89,11 +89,13 @@ type replica struct {
 
 // start runs a replica that sees only this world. It syncs once an hour, so
 // whatever a test sees it do, it did without a sync.
-func (w *world) start(args ...string) *replica {
-	return w.exec([]string{
+func (w *world) start(args ...string) *replica { return w.exec(w.settings(), args...) }
+
+func (w *world) settings() []string {
+	return []string{
 		"HCLOUD_IP_FLOATER_HCLOUD_TOKEN=" + fakehcloud.Token, "HCLOUD_IP_FLOATER_SERVICE_LABEL_SELECTOR=world=" + w.ns,
 		"HCLOUD_IP_FLOATER_SYNC_INTERVAL=1h", "HCLOUD_IP_FLOATER_LOG_LEVEL=info",
-	}, args...)
+	}
 }
 
 // exec inherits no variable, and always points the binary at the fake.

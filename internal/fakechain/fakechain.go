@@ -4,8 +4,10 @@
 package fakechain
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -119,7 +121,9 @@ func (n *Node) Requests() int {
 
 // ServeHTTP answers a POST as the RPC API does, and a GET as the REST API does.
 func (n *Node) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if !n.serve(w, r) {
+	// The server notices that a client has left only once the body has been read.
+	body, _ := io.ReadAll(r.Body) // A short one is malformed.
+	if r.Body = io.NopCloser(bytes.NewReader(body)); !n.serve(w, r) {
 		panic(http.ErrAbortHandler)
 	}
 }
