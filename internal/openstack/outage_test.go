@@ -35,7 +35,7 @@ func TestAnOutageAtEachWriteRepeatsNone(t *testing.T) {
 	untilDone := func(args string, writes int) {
 		for failures := 0; ; failures++ {
 			p := apptest.Start(t, f.command(args))
-			if status := p.Wait(); status == 0 {
+			if status := p.ExitCode(); status == 0 {
 				break
 			} else if status != 1 || p.Count("503") == 0 && p.Count("EOF") == 0 || failures > 4*writes {
 				t.Fatalf("exit status %d, after %d failures", status, failures)
