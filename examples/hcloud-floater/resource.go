@@ -49,10 +49,21 @@ func newResource[L runtime.Object, In, Out object](client informer.Client[L], se
 // A page is a list of digests. Its parameter names them in errors.
 type page[Out object] struct{ internalversion.List }
 
-// List returns everything, whatever was asked for, and reads it in small pages.
+// List returns one page. The queue's check of the cache gives each call a deadline,
+// which a large cluster's whole list would never meet.
+func (r *resource[In, Out]) List(ctx context.Context, opts metav1.ListOptions) (*page[Out], error) {
+	p := &page[Out]{}
+	p.Continue = opts.Continue
+	if err := r.extend(ctx, p); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// listAll returns everything, whatever was asked for, and reads it in small pages.
 // An informer would otherwise get every whole object in one reply. A list that
 // expires half-way is an error.
-func (r *resource[In, Out]) List(ctx context.Context, _ metav1.ListOptions) (*page[Out], error) {
+func (r *resource[In, Out]) listAll(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
 	p := &page[Out]{}
 	for more := true; more; more = p.Continue != "" {
 		if err := r.extend(ctx, p); err != nil {
@@ -114,10 +125,7 @@ type watcher struct {
 
 // join adds an informer for the resource to w, and sets store to its cache.
 func (r *resource[In, Out]) join(w *watcher, store *cache.Indexer, keys func(Out) []netip.Prefix) error {
-	i := caches.NewInformer(&cache.ListWatch{
-		ListWithContextFunc:  func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) { return r.List(ctx, opts) },
-		WatchFuncWithContext: r.Watch,
-	}, r.example, w.view.indexers())
+	i := caches.NewInformer(&cache.ListWatch{ListWithContextFunc: r.listAll, WatchFuncWithContext: r.Watch}, r.example, w.view.indexers())
 	*store = i.GetIndexer()
 	w.informers, w.sources = append(w.informers, i), append(w.sources, informer.Watch(i, r, keys))
 

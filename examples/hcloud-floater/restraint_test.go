@@ -233,12 +233,26 @@ func TestAListIsWholeOrAnError(t *testing.T) {
 		return list, nil
 	}}
 	// An informer lists through a pager, which answers an expiry by asking for everything.
-	informers := pager.New(func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) { return r.List(ctx, opts) })
+	informers := pager.New(r.listAll)
 	if _, _, err := informers.List(t.Context(), metav1.ListOptions{}); !apierrors.IsResourceExpired(err) {
 		t.Errorf("got %v, want the expiry", err)
 	}
 	expired = false
-	if all, err := r.List(t.Context(), metav1.ListOptions{}); err != nil || len(all.Items) != 3*pageSize || all.Continue != "" {
+	whole, err := r.listAll(t.Context(), metav1.ListOptions{})
+	if all, _ := whole.(*page[*pod]); err != nil || len(all.Items) != 3*pageSize || all.Continue != "" {
 		t.Errorf("the list is not whole: %v", err)
+	}
+}
+
+func TestTheCheckOfTheCacheGetsOnePageACall(t *testing.T) {
+	requests := 0
+	r := &resource[*corev1.Pod, *pod]{digest: digestPod, list: func(_ context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+		requests++
+		next := map[string]string{"second": "third"}[opts.Continue]
+		return &corev1.PodList{ListMeta: metav1.ListMeta{Continue: next}, Items: make([]corev1.Pod, opts.Limit)}, nil
+	}}
+	p, err := r.List(t.Context(), metav1.ListOptions{Continue: "second"})
+	if err != nil || requests != 1 || len(p.Items) != pageSize || p.Continue != "third" {
+		t.Errorf("%d requests: %v", requests, err)
 	}
 }
