@@ -29,7 +29,8 @@ type world interface {
 // nothing but the operator prevents duplicates.
 type receiver struct {
 	*recorder
-	cloud *fipalloctest.Provider
+	cloud   *fipalloctest.Provider
+	creates atomic.Int64
 
 	mu      sync.Mutex
 	keys    []string
@@ -73,6 +74,17 @@ func (r *receiver) receive(w Write) error {
 		return fmt.Errorf("the token %d is below %d", w.Token, r.highest)
 	}
 	return nil
+}
+
+// create fails every fourth call at once, and lets it land all the same. The
+// operator's retry then makes a duplicate, which it has to find.
+func (r *receiver) create(ctx context.Context, req fipalloc.CreateRequest) (fipalloc.IP, error) {
+	if r.creates.Add(1)%4 == 0 {
+		time.AfterFunc(commitDelay, func() { _, _ = r.cloud.Create(ctx, req) })
+		return fipalloc.IP{}, errors.New("the gateway timed out")
+	}
+	time.Sleep(commitDelay)
+	return r.cloud.Create(ctx, req)
 }
 
 // addresses returns what the cloud holds, by key.
@@ -132,10 +144,7 @@ func (l *link) Get(ctx context.Context, id string) (fipalloc.IP, error) {
 }
 
 func (l *link) Create(ctx context.Context, req fipalloc.CreateRequest) (fipalloc.IP, error) {
-	return via(l, func() (fipalloc.IP, error) {
-		time.Sleep(commitDelay)
-		return l.receiver.cloud.Create(context.WithoutCancel(ctx), req)
-	})
+	return via(l, func() (fipalloc.IP, error) { return l.receiver.create(context.WithoutCancel(ctx), req) })
 }
 
 func (l *link) Attach(ctx context.Context, id, target string) error {
