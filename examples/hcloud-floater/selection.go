@@ -26,15 +26,15 @@ type shape string
 // selection spells out the selector of this shape that some labels fit, if any.
 // An empty selector selects nothing.
 func (s shape) selection(namespace string, label func(key string) (string, bool)) []string {
-	text := namespace
+	parts := []string{namespace}
 	for key := range strings.SplitSeq(string(s), ",") {
 		value, has := label(key)
 		if !has {
 			return nil
 		}
-		text += "," + key + "=" + value
+		parts = append(parts, key+"="+value)
 	}
-	return []string{text}
+	return []string{strings.Join(parts, ",")}
 }
 
 func (s shape) ofPod(p *pod) []string { return s.selection(p.Namespace, p.label) }

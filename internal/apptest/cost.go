@@ -28,11 +28,11 @@ func (p *Process) Cost() Cost {
 	must(p.tb, err)
 	// Counting from the end of the command's name, which may hold spaces.
 	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
-	var user, system time.Duration
+	var user, system int64
 	_, err = fmt.Sscan(fields[11]+" "+fields[12], &user, &system)
 	must(p.tb, err)
 	const tick = 10 * time.Millisecond
-	return Cost{(user + system) * tick, peak}
+	return Cost{time.Duration(user+system) * tick, peak}
 }
 
 func peakOf(pid int) (bytes int64, err error) {

@@ -35,8 +35,8 @@ func Setting(tb testing.TB, variable string, fallback int) int {
 // longer, and looks less often.
 func EventuallyAtScale(tb testing.TB, what string, condition func() bool) {
 	tb.Helper()
-	scale := time.Duration(Scale(tb))
-	for deadline := time.Now().Add(scale * Patience); !condition(); time.Sleep(scale * 20 * time.Millisecond) {
+	scale := Scale(tb)
+	for deadline := time.Now().Add(time.Duration(scale) * Patience); !condition(); time.Sleep(time.Duration(scale) * 20 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			tb.Fatalf("gave up waiting until %s", what)
 		}
