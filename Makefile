@@ -4,7 +4,7 @@ TOOL := go tool -modfile=tools.mod
 RAPID_SEED ?= 1
 export RAPID_SEED
 
-.PHONY: test lint apidiff cross dist test-release fuzz bench bench-micro bench-servers
+.PHONY: test lint apidiff cross dist test-release fuzz mutants chaos bench bench-micro bench-servers
 
 # The tests on real servers mostly wait, so more of them run at once than there are cores.
 test:
@@ -51,6 +51,9 @@ FUZZTIME ?= 30s
 fuzz:
 	.ci/fuzz '$(FUZZ)' $(FUZZTIME) $(FUZZFLAGS)
 
+mutants:
+	go run ./internal/mutants '$(MUTANTS)'
+
 # Rounds are separate runs, so that Keelson and its peers are interleaved.
 BENCH ?= Queue|TermEnd|Overtake|Equal|Diff
 ROUNDS ?= 7
@@ -78,6 +81,5 @@ bench-servers:
 # SEED=0 picks one.
 SEED ?= 0
 FAULTS ?= 47
-.PHONY: chaos
 chaos:
 	go run ./internal/chaos/run -seed $(SEED) -faults $(FAULTS)
