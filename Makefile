@@ -68,7 +68,7 @@ bench-micro:
 	$(TOOL) benchstat -col /impl dist/micro.txt
 	go run ./internal/peers/ratios <dist/micro.txt
 
-# These take their own samples, and fail if they miss their targets.
+# These take their own samples. KEELSON_SCALE=10 makes the applications' ten times as large.
 bench-servers:
 	mkdir -p dist
 	go test ./internal/peers -run Noticing -v -bench Once -benchtime 1x >dist/servers.txt

@@ -33,6 +33,8 @@ type Report struct {
 	Violations []Violation
 	// Overlap is the time for which two terms worked together, beyond the limits.
 	Overlap time.Duration
+	// Excused is the time for which they did so within the limits: after a pause.
+	Excused time.Duration
 	// Refused counts the stale writes that the receiver turned away.
 	Refused int
 	// Leaderless is the time for which no running process had a term.
@@ -63,8 +65,18 @@ type checker struct {
 // was paused may finish the work that it had begun, in the usual time to stop.
 func Check(h *History) *Report {
 	c := &checker{Report: Report{History: h}, byID: map[string]Term{}, pauses: map[string][]Span{}}
+	// That a term's work has stopped by its end is on trial too.
+	lastWork := map[string]time.Time{}
+	for _, w := range h.Work {
+		if w.To.After(lastWork[w.Term]) {
+			lastWork[w.Term] = w.To
+		}
+	}
 	c.terms = slices.SortedStableFunc(slices.Values(h.Terms), func(a, b Term) int { return a.From.Compare(b.From) })
-	for _, t := range c.terms {
+	for i, t := range c.terms {
+		if lastWork[t.ID].After(t.To) {
+			c.terms[i].To = lastWork[t.ID]
+		}
 		c.byID[t.ID] = t
 	}
 	for process, stalls := range h.Stalls {
@@ -105,7 +117,10 @@ func (c *checker) checkTerms() {
 			for _, pause := range c.pauses[old.Process] {
 				excuses = append(excuses, Span{pause.From, pause.To.Add(stopAllowance)})
 			}
-			if parts := old.within(next.Span).without(excuses); len(parts) > 0 {
+			both := old.within(next.Span)
+			parts := both.without(excuses)
+			c.Excused += total(both.without(slices.Concat(c.pauses[old.Process], c.pauses[next.Process]))) - total(parts)
+			if len(parts) > 0 {
 				c.Overlap += total(parts)
 				c.broken(OneTerm, Span{parts[0].From, parts[len(parts)-1].To},
 					fmt.Sprintf("%s worked beside %s for %v", old.ID, next.ID, total(parts).Round(time.Microsecond)))

@@ -52,7 +52,8 @@ func TestCheckerFindsEachBreachAndNoOther(t *testing.T) {
 		}, nil},
 		"a pause just after each check": {func(h *History) { pause(h, "a1", 14.9); lateWork(h, workers) }, nil},
 		"new work after a pause":        {func(h *History) { pause(h, "a1", 14.9); lateWork(h, workers+1) }, []Promise{NoLateStart}},
-		"work outside its term":         {func(h *History) { lateWork(h, 1) }, []Promise{NoLateStart}},
+		"work outside its term":         {func(h *History) { lateWork(h, 1) }, []Promise{OneTerm, NoLateStart}},
+		"work that outlives its term":   {func(h *History) { h.Work[0].Span = during(9, 19) }, []Promise{OneTerm}},
 		"a token that does not rise":    {func(h *History) { h.Terms[1].Token = 5 }, []Promise{TokensRise}},
 		"a stale write refused":         {func(h *History) { h.Writes = append(h.Writes, Write{Term: "a", At: at(12)}) }, nil},
 		"a stale write accepted": {func(h *History) {
@@ -91,6 +92,10 @@ func TestCheckerMeasures(t *testing.T) {
 	h.Calms = append([]Calm{{Span: during(0, 1), Replica: everyone}}, h.Calms...)
 	if r := Check(h); r.Overlap != 2*time.Second || r.Leaderless != 3*time.Second || !slices.Equal(r.Recoveries, []time.Duration{time.Second}) {
 		t.Errorf("overlap %v, leaderless %v, recoveries %v", r.Overlap, r.Leaderless, r.Recoveries)
+	}
+	h.Faults[0].Span = during(9, 10.5)
+	if r := Check(h); r.Overlap != 500*time.Millisecond || r.Excused != time.Second {
+		t.Errorf("after a pause: overlap %v, excused %v", r.Overlap, r.Excused)
 	}
 }
 

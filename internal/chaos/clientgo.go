@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -14,9 +15,10 @@ import (
 	"k8s.io/client-go/util/workqueue"
 )
 
-// runClientGo runs the same reconciler as Kubernetes' own controllers would be
-// run: the Lease's client has a timeout, and the process exits as soon as the
-// elector returns, which stops its work at once. There is no token to send.
+// runClientGo runs the same reconciler as controller-runtime would. The Lease's
+// client has a timeout. On shutdown the work is drained before the elector is
+// stopped. On a loss the process exits, which stops its work at once. There is no
+// token to send.
 func runClientGo(ctx context.Context, w world, api *rest.Config, lease, identity string, release bool) error {
 	r, err := newReconciler(w, slog.Default())
 	if err != nil {
@@ -27,37 +29,34 @@ func runClientGo(ctx context.Context, w world, api *rest.Config, lease, identity
 	if err != nil {
 		return err
 	}
-	var noting sync.Mutex // The elector does not wait for its callback.
-	began := false
-	lock = &winningLock{Interface: lock, won: func() {
-		noting.Lock()
-		defer noting.Unlock()
-		if began {
-			w.note(Note{Event: termRegained, At: time.Now(), Term: identity})
-		}
-	}}
+	var leading atomic.Bool
+	won := make(chan struct{})
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: lock, LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod, ReleaseOnCancel: release,
-		Callbacks: leaderelection.LeaderCallbacks{
-			OnStartedLeading: func(ctx context.Context) {
-				noting.Lock()
-				w.note(Note{Event: termBegan, At: time.Now(), Term: identity})
-				began = true
-				noting.Unlock()
-				r.runWorkqueue(context.WithValue(ctx, badgeKey{}, badge{term: identity}))
-			},
-			OnStoppedLeading: func() {
-				noting.Lock() // For good: no term may begin now.
-				if began {
-					w.note(Note{Event: termEnded, At: time.Now(), Term: identity})
-				}
-			},
-		},
+		Lock: &winningLock{Interface: lock, won: func() {
+			if leading.Load() {
+				w.note(Note{Event: termRegained, At: time.Now(), Term: identity})
+			}
+		}},
+		LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod, ReleaseOnCancel: release,
+		Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(context.Context) { close(won) }, OnStoppedLeading: func() {}},
 	})
 	if err != nil {
 		return err
 	}
-	if elector.Run(ctx); ctx.Err() == nil {
+
+	electing, stopElecting := context.WithCancel(context.WithoutCancel(ctx))
+	go func() {
+		defer stopElecting()
+		select {
+		case <-ctx.Done():
+		case <-won:
+			w.note(Note{Event: termBegan, At: time.Now(), Term: identity})
+			leading.Store(true)
+			r.runWorkqueue(context.WithValue(ctx, badgeKey{}, badge{term: identity}))
+			w.note(Note{Event: termEnded, At: time.Now(), Term: identity})
+		}
+	}()
+	if elector.Run(electing); ctx.Err() == nil {
 		return errors.New("leader election lost")
 	}
 	return nil
@@ -97,9 +96,11 @@ func (l *winningLock) wrote(record resourcelock.LeaderElectionRecord, err error)
 
 func (r *reconciler) runWorkqueue(ctx context.Context) {
 	queue := workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[string]())
+	var working sync.WaitGroup
+	defer working.Wait()
 	defer queue.ShutDown()
 	for range workers {
-		go func() {
+		working.Go(func() {
 			for key, closed := queue.Get(); !closed && ctx.Err() == nil; key, closed = queue.Get() {
 				if result, err := r.reconcile(ctx, key); err != nil {
 					queue.AddRateLimited(key)
@@ -108,7 +109,7 @@ func (r *reconciler) runWorkqueue(ctx context.Context) {
 				}
 				queue.Done(key)
 			}
-		}()
+		})
 	}
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		keys, _ := r.resync(ctx) // The next one will do.

@@ -74,10 +74,14 @@ type node struct {
 	*cluster
 	operator Operator
 	relay    *relay.Relay
+	faults   int
 }
 
 func (n *node) impair(faults []Fault) {
-	n.relay.Heal()
+	if len(faults) < n.faults { // Healing also releases what other faults have held so far.
+		n.relay.Heal()
+	}
+	n.faults = len(faults)
 	for _, f := range faults {
 		switch f.Kind {
 		case BlackHole:

@@ -21,9 +21,10 @@ type History struct {
 // An Injection is a fault as it happened.
 type Injection struct {
 	Span
-	Kind    Kind
-	Replica int    // or everyone
-	Process string // that a signal was sent to
+	Kind     Kind
+	Replica  int    // or everyone
+	Process  string // that a signal was sent to
+	RollCall bool   // it is the roll call's, and not the schedule's
 }
 
 // A Term lasts from when a process was told that it leads until its work had

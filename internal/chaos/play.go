@@ -189,7 +189,7 @@ func (f *fleet) rollCall(ctx context.Context) error {
 				heal := r.impair(Fault{Kind: Reset})
 				heals = append(heals, func() {
 					heal()
-					f.record(Injection{Span: Span{From: from}, Kind: Reset, Replica: r.index})
+					f.record(Injection{Span: Span{From: from}, Kind: Reset, Replica: r.index, RollCall: true})
 				})
 			}
 		}

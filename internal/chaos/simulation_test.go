@@ -33,7 +33,7 @@ func TestSimulatedSchedules(t *testing.T) {
 		if t.Failed() {
 			t.Fatalf("repeat with -first-seed %d -schedules 1 -count 100; goroutines and jitter are not seeded", seed)
 		}
-		faults, terms = faults+len(r.Faults), terms+len(r.Terms)
+		faults, terms = faults+r.scheduled(anyFault), terms+len(r.Terms)
 	}
 	t.Logf("%d schedules, %d faults and %d terms, with no violation", *schedules, faults, terms)
 }

@@ -25,12 +25,14 @@ func WriteTable(out io.Writer, reports []*Report) error {
 	seconds := func(d time.Duration) string { return fmt.Sprintf("%.2f s", d.Seconds()) }
 
 	row("", func(r *Report) string { return string(r.Operator) })
-	count("faults", func(r *Report) int { return len(r.Faults) })
-	count("  that struck a leader", func(r *Report) int { return r.atLeaders() })
+	count("faults", func(r *Report) int { return r.scheduled(anyFault) })
+	count("  that struck a leader", func(r *Report) int { return r.scheduled(r.inTerm) })
+	count("stalls of a busy host", func(r *Report) int { return r.starved() })
 	count("terms", func(r *Report) int { return len(r.Terms) })
 	count("reconciles", func(r *Report) int { return len(r.Work) })
 	count("stale writes refused", func(r *Report) int { return r.Refused })
 	row("time with two terms", func(r *Report) string { return seconds(r.Overlap) })
+	row("  and excused, after a pause", func(r *Report) string { return seconds(r.Excused) })
 	row("time with none", func(r *Report) string { return fmt.Sprintf("%.1f%%", 100*r.Leaderless.Seconds()/r.length().Seconds()) })
 	row("recovery, median and worst", func(r *Report) string {
 		if n := len(r.Recoveries); n > 0 {
@@ -44,13 +46,32 @@ func WriteTable(out io.Writer, reports []*Report) error {
 	return w.Flush()
 }
 
-// atLeaders counts the faults that began during a term of a replica that they affect.
-func (r *Report) atLeaders() (n int) {
-	for _, f := range r.Faults {
-		if slices.ContainsFunc(r.Terms, func(t Term) bool {
-			return (f.Replica == everyone || f.Replica == t.Replica) && t.From.Before(f.From) && !t.To.Before(f.From)
-		}) {
+// scheduled counts the schedule's faults that match.
+func (h *History) scheduled(match func(Injection) bool) (n int) {
+	for _, f := range h.Faults {
+		if !f.RollCall && match(f) {
 			n++
+		}
+	}
+	return n
+}
+
+func anyFault(Injection) bool { return true }
+
+// inTerm reports whether a fault began during a term of a replica that it affects.
+func (h *History) inTerm(f Injection) bool {
+	return slices.ContainsFunc(h.Terms, func(t Term) bool {
+		return (f.Replica == everyone || f.Replica == t.Replica) && t.From.Before(f.From) && !t.To.Before(f.From)
+	})
+}
+
+// starved counts the stalls that no signal explains.
+func (h *History) starved() (n int) {
+	for process, stalls := range h.Stalls {
+		for _, stall := range stalls {
+			if h.scheduled(func(f Injection) bool { return f.Kind == Pause && f.Process == process && f.within(stall).length() > 0 }) == 0 {
+				n++
+			}
 		}
 	}
 	return n

@@ -29,13 +29,14 @@ const (
 
 func main() {
 	chaos.BecomeReplica()
-	seed := flag.Uint64("seed", 0, "of the schedule; 0 picks one")
-	faults := flag.Int("faults", 47, fmt.Sprintf("how many, up to %d; each takes about three seconds", maxFaults))
-	demo := flag.Bool("demo", false, "play the fixed schedule of the README's picture instead")
-	out := flag.String("out", "dist/chaos", "the directory in which each run gets one for its timeline, history and logs")
-	recheck := flag.String("recheck", "", "check and draw the history in this run's directory, instead of making one")
-	flag.Parse()
-	if *faults < 1 || *faults > maxFaults || flag.NArg() > 0 {
+	flags := flag.NewFlagSet("chaos", flag.ExitOnError) // The global set has rapid's.
+	seed := flags.Uint64("seed", 0, "of the schedule; 0 picks one")
+	faults := flags.Int("faults", 47, fmt.Sprintf("how many, up to %d; each takes about three seconds", maxFaults))
+	demo := flags.Bool("demo", false, "play the fixed schedule of the README's picture instead")
+	out := flags.String("out", "dist/chaos", "the directory in which each run gets one for its timeline, history and logs")
+	recheck := flags.String("recheck", "", "check and draw the history in this run's directory, instead of making one")
+	_ = flags.Parse(os.Args[1:]) // It exits on an error.
+	if *faults < 1 || *faults > maxFaults || flags.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "chaos: -faults must be from 1 to %d, and there are no arguments\n", maxFaults)
 		os.Exit(2)
 	}
@@ -89,7 +90,8 @@ func republish(dir string) error {
 		return err
 	}
 	var histories []*chaos.History
-	if err := json.Unmarshal(history, &histories); err != nil || len(histories) == 0 || slices.Contains(histories, nil) {
+	empty := func(h *chaos.History) bool { return h == nil || len(h.Calms) == 0 }
+	if err := json.Unmarshal(history, &histories); err != nil || len(histories) == 0 || slices.ContainsFunc(histories, empty) {
 		return errors.Join(fmt.Errorf("%s in %s holds no history", historyFile, dir), err)
 	}
 	return publish(histories, dir)
