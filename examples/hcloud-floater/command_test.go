@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -16,14 +17,24 @@ import (
 	"github.com/keelson/keelson/internal/fakehcloud"
 )
 
+var addressesGiven atomic.Uint32
+
+// unsharedAddress returns one that no other world has. A replica without a
+// selector sees the Services of them all.
+func unsharedAddress() string {
+	n := addressesGiven.Add(1)
+	return fmt.Sprintf("198.18.%d.%d", n/256, n%256)
+}
+
 func TestImageSwap(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "strict")
 	both := map[string]string{"team": "web", "tier": "edge"}
-	served, ignored, unselected := w.AddIP("198.51.100.1", both), w.AddIP("198.51.100.2", both), w.AddIP("198.51.100.3", map[string]string{"tier": "edge"})
-	w.service("web", "198.51.100.1", "198.51.100.3")
+	first, second, third := unsharedAddress(), unsharedAddress(), unsharedAddress()
+	served, ignored, unselected := w.AddIP(first, both), w.AddIP(second, both), w.AddIP(third, map[string]string{"tier": "edge"})
+	w.service("web", first, third)
 	w.pods("web", nodeA, nodeB, nodeC)
-	w.service("ignored", "198.51.100.2")
+	w.service("ignored", second)
 	w.patch("ignored", `{"metadata": {"labels": {"hcloud-ip-floater.cstl.dev/ignore": "true"}}}`)
 	w.pods("ignored", nodeA)
 
