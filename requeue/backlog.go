@@ -1,7 +1,6 @@
 package requeue
 
 import (
-	"container/heap"
 	"maps"
 	"math"
 	"time"
@@ -15,7 +14,7 @@ const maxOvertakes = 7
 type backlog[K comparable] struct {
 	table    table[K]
 	lanes    [2]list[K]
-	delayed  byDue[K]
+	delayed  heap[K]
 	failures map[*entry[K]]failure
 
 	ready, active int
@@ -52,14 +51,14 @@ func (b *backlog[K]) request(e *entry[K], in lane, due, now instant) {
 		}
 	case delayed:
 		if due <= now {
-			heap.Remove(&b.delayed, int(e.index))
+			b.delayed.remove(e)
 			b.place(e, in, due, now)
 			return
 		}
 		e.lane = max(e.lane, in)
 		if due < e.due {
 			e.due = due
-			heap.Fix(&b.delayed, int(e.index))
+			b.delayed.hasten(e)
 		}
 	case resting:
 		b.place(e, in, due, now)
@@ -71,7 +70,7 @@ func (b *backlog[K]) place(e *entry[K], in lane, due, now instant) {
 	e.due, e.lane = due, in
 	if due > now {
 		e.state = delayed
-		heap.Push(&b.delayed, e)
+		b.delayed.push(e)
 		return
 	}
 	e.state = ready
@@ -90,8 +89,8 @@ func (b *backlog[K]) nextDue() instant {
 // ripen makes up to limit keys ready whose time has come.
 func (b *backlog[K]) ripen(now instant, limit int) {
 	for ; limit > 0 && b.nextDue() <= now; limit-- {
-		e := b.delayed[0]
-		heap.Pop(&b.delayed)
+		e := b.delayed[0].entry
+		b.delayed.remove(e)
 		b.place(e, e.lane, e.due, now)
 	}
 }
@@ -171,7 +170,7 @@ func (b *backlog[K]) forgetUnlisted() {
 // trim gives back the memory that a burst left behind.
 func (b *backlog[K]) trim() {
 	if b.table.trim() {
-		b.delayed = append(byDue[K](nil), b.delayed...)
+		b.delayed = append(heap[K](nil), b.delayed...)
 		b.failures = maps.Collect(maps.All(b.failures)) // A clone would be as large.
 	}
 }

@@ -74,28 +74,3 @@ func (l *list[K]) remove(e *entry[K]) {
 	}
 	e.prev, e.next = nil, nil
 }
-
-// byDue implements heap.Interface, with the earliest entry on top.
-type byDue[K comparable] []*entry[K]
-
-func (h byDue[K]) Len() int           { return len(h) }
-func (h byDue[K]) Less(i, j int) bool { return h[i].due < h[j].due }
-
-func (h byDue[K]) Swap(i, j int) {
-	h[i], h[j] = h[j], h[i]
-	h[i].index, h[j].index = int32(i), int32(j)
-}
-
-func (h *byDue[K]) Push(x any) {
-	e, _ := x.(*entry[K])
-	e.index = int32(len(*h))
-	*h = append(*h, e)
-}
-
-func (h *byDue[K]) Pop() any {
-	last := len(*h) - 1
-	e := (*h)[last]
-	(*h)[last] = nil
-	*h = (*h)[:last]
-	return e
-}
