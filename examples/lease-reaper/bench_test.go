@@ -19,6 +19,7 @@ func BenchmarkPass(b *testing.B) {
 	scale := testenv.Scale(b)
 	leases, closing, target := 2000*scale, 20*scale, time.Duration(scale)*20*time.Second
 	r := newRig(b, "", "v1beta5")
+	testenv.Binary(b, "examples/lease-reaper") // Or the first pass would be timed with its build.
 	added := 0
 	add := func(n int, lease fakechain.Lease) []akash.LeaseID {
 		ids := make([]akash.LeaseID, n)

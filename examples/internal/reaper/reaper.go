@@ -20,7 +20,7 @@ import (
 
 const (
 	// inFlight is how many leases the chain is asked about at once.
-	inFlight = 16
+	inFlight = 32
 	// startUp is how long a new lease may have no workload: twice the time that a
 	// tenant has to send its manifest.
 	startUp = 10 * time.Minute
