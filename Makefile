@@ -52,7 +52,8 @@ fuzz:
 	.ci/fuzz '$(FUZZ)' $(FUZZTIME) $(FUZZFLAGS)
 
 mutants:
-	go run ./internal/mutants '$(MUTANTS)'
+	assets=$$(go run ./internal/controlplane/fetch) && \
+	KUBEBUILDER_ASSETS=$$assets go run ./internal/mutants '$(MUTANTS)'
 
 # Rounds are separate runs, so that Keelson and its peers are interleaved.
 BENCH ?= Queue|TermEnd|Overtake|Equal|Diff

@@ -1,4 +1,4 @@
-// Command mutants breaks the library's promises on purpose, one at a time, and
+// Command mutants breaks the project's promises on purpose, one at a time, and
 // checks that a test notices each. Run it from the module's root:
 //
 //	go run ./internal/mutants [regexp]
@@ -39,7 +39,7 @@ import (
 )
 
 func main() {
-	timeout := flag.Duration("timeout", time.Minute, "how long a test may run")
+	timeout := flag.Duration("timeout", 3*time.Minute, "how long a test may run")
 	flag.Parse()
 	filter, err := regexp.Compile(flag.Arg(0))
 	if err != nil || flag.NArg() > 1 {

@@ -40,7 +40,7 @@ func (t tester) passUnbroken(ctx context.Context, mutants []mutant) error {
 		}
 	}
 	for _, pkg := range slices.Sorted(maps.Keys(tests)) {
-		output, err := t.goTest(ctx, pkg, tests[pkg])
+		output, err := t.goTest(ctx, pkg, tests[pkg], "")
 		if err != nil {
 			return fmt.Errorf("the tests of %s fail unbroken: %w\n%s", pkg, err, output)
 		}
@@ -64,7 +64,7 @@ func (t tester) try(ctx context.Context, m mutant) (v verdict, evidence string, 
 	if err != nil {
 		return "", "", err
 	}
-	output, err := t.goTest(ctx, m.pkg, []string{m.test}, "-failfast", "-overlay="+overlay)
+	output, err := t.goTest(ctx, m.pkg, []string{m.test}, overlay)
 	if _, exited := errors.AsType[*exec.ExitError](err); ctx.Err() != nil || err != nil && !exited {
 		return "", "", errors.Join(ctx.Err(), err)
 	}
@@ -77,21 +77,26 @@ func (t tester) writeOverlay(dir string, m mutant) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	original, err := filepath.Abs(filepath.Join(t.root, m.file))
+	if err != nil {
+		return "", err
+	}
 	broken, overlay := filepath.Join(dir, filepath.Base(m.file)), filepath.Join(dir, "overlay.json")
-	config, err := json.Marshal(map[string]map[string]string{"Replace": {m.file: broken}})
+	config, err := json.Marshal(map[string]map[string]string{"Replace": {original: broken}})
 	return overlay, errors.Join(err, os.WriteFile(broken, []byte(source), 0o600), os.WriteFile(overlay, config, 0o600))
 }
 
 // goTest skips what it can of the build, which is nearly all of the cost. The
 // compiler's flags apply only to pkg, so its dependencies stay cached.
-func (t tester) goTest(ctx context.Context, pkg string, tests []string, flags ...string) (string, error) {
+func (t tester) goTest(ctx context.Context, pkg string, tests []string, overlay string) (string, error) {
 	limit := t.timeout * time.Duration(len(tests))
-	cmd := exec.CommandContext(ctx, "go", slices.Concat(
-		[]string{"test", "-v", "-count=1", "-vet=off", "-gcflags=-N -l -dwarf=false", "-ldflags=-s -w", "-timeout=" + limit.String()},
-		flags, []string{"-run=^(" + strings.Join(tests, "|") + ")$", "./" + pkg},
-	)...)
+	cmd := exec.CommandContext(ctx, "go", "test", "-v", "-count=1", "-failfast", "-vet=off", "-gcflags=-N -l -dwarf=false", "-ldflags=-s -w",
+		"-timeout="+limit.String(), "-run=^("+strings.Join(tests, "|")+")$", "./"+pkg)
 	cmd.Dir = t.root
 	cmd.Env = append(cmd.Environ(), "RAPID_SEED=1", "RAPID_NOFAILFILE=true", "RAPID_SHRINKTIME=1ms")
+	if overlay != "" { // In the environment, so that it also reaches a binary that the test builds.
+		cmd.Env = append(cmd.Env, "GOFLAGS="+os.Getenv("GOFLAGS")+" '-overlay="+overlay+"'")
+	}
 	output, err := cmd.CombinedOutput()
 	return string(output), err
 }
