@@ -75,7 +75,8 @@ func BenchmarkConverge(b *testing.B) {
 		r.Stop()
 		cold.Report(b, "cold-", requests())
 
-		r = w.open(fmt.Sprint("--prune-interval=", time.Duration(scale)*200*time.Millisecond))
+		// The default delay, or checks that come with the clock would be most of the requests.
+		r = w.open("--retry-delay=3s", fmt.Sprint("--prune-interval=", time.Duration(scale)*200*time.Millisecond))
 		r.awaitReconciles(float64(3 * n))
 		settled := r.Cost()
 		settled.Report(b, "settled-", int(r.requests.Load()))

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	typedv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
@@ -123,7 +124,7 @@ func (e *election) clientGo(identity string) *candidate {
 		e.tb.Fatal(err)
 	}
 	c.run = testenv.Go(e.tb, func(ctx context.Context) error {
-		elector.Run(ctx)
+		elector.Run(logr.NewContext(ctx, logr.Discard())) // Its lines would bury the benchmarks' results.
 		working.Lock() // Run does not wait for the work.
 		defer working.Unlock()
 		return nil
