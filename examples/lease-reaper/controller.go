@@ -66,7 +66,7 @@ func control(ctx context.Context, op *operator.Operator, r *reaper.Reaper, inter
 	if err != nil {
 		return err
 	}
-	r.Log.InfoContext(ctx, "starting", "provider", r.Provider, "node", r.Node.Host(), "dryRun", !r.Apply, "interval", interval)
+	r.Log.InfoContext(ctx, "starting", "provider", r.Provider, "node", r.Node.Host(), "dryRun", !r.Apply, "grace", r.Grace, "interval", interval)
 	return op.Run(ctx, deps, deps.Guard(op.Lead(queue.Run)))
 }
 

@@ -34,6 +34,7 @@ func TestNodeURLIsUsedAsGivenAndAWitnessMustBeAnother(t *testing.T) {
 	r.nodeURL = serve(t, mux) + "/rpc/"
 	r.apply(0)
 	r.apply(2, "--witness-node", r.nodeURL).says("another node")
+	r.apply(2, "--witness-node", "tcp"+r.nodeURL[len("http"):]).says("another node")
 	r.apply(2, "--witness-node=").says("is empty")
 }
 

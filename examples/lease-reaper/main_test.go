@@ -33,6 +33,8 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		good + "--apply false":                `unexpected argument "false"`,
 		good + "--max-deletions=0":            "--max-deletions",
 		good + "--grace=-1m":                  "--grace",
+		good + "--grace=30":                   "with its unit",
+		good + "--interval=5":                 "with its unit",
 		good + "--rate=-1":                    "--rate",
 		good + "--rate=NaN":                   "--rate",
 		good + "--manifest-namespace=":        "--manifest-namespace",

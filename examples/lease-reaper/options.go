@@ -41,10 +41,10 @@ func defineFlags(cmd *cli.Command) *options {
 	f.BoolVar(&o.apply, "apply", false, "really delete; without it, only report")
 	f.IntVar(&o.maxDeletions, "max-deletions", 20, "the most leases that one pass removes")
 	f.Float64Var(&o.rate, "rate", 20, "the most lease `queries` a second to each node; 0 lifts the limit")
-	o.grace = cmd.Duration("grace", 10*time.Minute, 0, "how long after its close a lease is left alone, counting 5s a block")
-	o.interval = cmd.Duration("interval", 5*time.Minute, time.Second, "the time between passes")
-	o.maxBlockAge = cmd.Duration("max-block-age", 2*time.Minute, 10*time.Second, "distrust a node whose latest block is older")
-	o.timeout = cmd.Duration("node-timeout", 10*time.Second, time.Second, "the limit on each request to a node")
+	o.grace = cmd.DurationWithUnit("grace", 10*time.Minute, 0, "how long after its close a lease is left alone, counting 5s a block")
+	o.interval = cmd.DurationWithUnit("interval", 5*time.Minute, time.Second, "the time between passes")
+	o.maxBlockAge = cmd.DurationWithUnit("max-block-age", 2*time.Minute, 10*time.Second, "distrust a node whose latest block is older")
+	o.timeout = cmd.DurationWithUnit("node-timeout", 10*time.Second, time.Second, "the limit on each request to a node")
 	o.output = cmd.Choice("output", "the report of --once", "table", "json")
 	return o
 }
@@ -64,8 +64,6 @@ func (o *options) reaper(cmd *cli.Command) (r *reaper.Reaper, err error) {
 		return nil, cli.Usagef("one of --node and --rest is required, or AKASH_NODE")
 	case (cmd.Flags.Changed("witness-node") || cmd.Flags.Changed("witness-rest")) && o.witnessNode+o.witnessREST == "":
 		return nil, cli.Usagef("--witness-node or --witness-rest is empty; leave it out to do without a witness")
-	case strings.TrimRight(o.witnessNode+o.witnessREST, "/") == strings.TrimRight(o.node+o.rest, "/"):
-		return nil, cli.Usagef("--witness-node or --witness-rest must name another node")
 	case len(validation.IsDNS1123Label(o.namespace)) > 0:
 		return nil, cli.Usagef("--manifest-namespace: %q is not the name of a namespace", o.namespace)
 	case o.maxDeletions < 1:
@@ -85,10 +83,16 @@ func (o *options) reaper(cmd *cli.Command) (r *reaper.Reaper, err error) {
 	if r.Node, err = o.client("--", o.node, o.rest); err != nil {
 		return nil, err
 	}
-	if o.witnessNode != "" || o.witnessREST != "" {
-		r.Witness, err = o.client("--witness-", o.witnessNode, o.witnessREST)
+	if o.witnessNode == "" && o.witnessREST == "" {
+		return r, nil
 	}
-	return r, err
+	if r.Witness, err = o.client("--witness-", o.witnessNode, o.witnessREST); err != nil {
+		return nil, err
+	}
+	if r.Witness.SameAddress(r.Node) {
+		return nil, cli.Usagef("--witness-node or --witness-rest must name another node")
+	}
+	return r, nil
 }
 
 func (o *options) client(prefix, rpc, rest string) (*chain.Client, error) {

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -116,6 +117,24 @@ func New(cfg Config) *Client {
 
 // Host names the node. The rest of its URL may hold a secret.
 func (c *Client) Host() string { return c.cfg.URL.Host }
+
+// SameAddress reports whether two clients' URLs differ only in spelling or in who logs in.
+func (c *Client) SameAddress(other *Client) bool {
+	address := func(u *url.URL) [4]string {
+		port := cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
+		return [...]string{strings.ToLower(u.Hostname()), port, strings.TrimRight(u.Path, "/"), u.Query().Encode()}
+	}
+	return address(c.cfg.URL) == address(other.cfg.URL)
+}
+
+// Concurrency is how many leases to ask about at once. A node that needs a rate
+// limit is often behind a gateway that limits connections too.
+func (c *Client) Concurrency() int {
+	if c.cfg.Rate > 0 {
+		return 16
+	}
+	return 32
+}
 
 // lag is how many blocks two healthy nodes behind one address may be apart.
 func (c *Client) lag() int64 { return int64(c.cfg.MaxBlockAge/BlockTime) + 1 }

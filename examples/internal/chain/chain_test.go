@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -160,6 +161,44 @@ func TestTheBreakerCountsOnlyOutages(t *testing.T) {
 		}
 		check("after a health check", "", 50)
 	})
+}
+
+func TestQueriesThatWaitForTheRateHeedTheBreaker(t *testing.T) {
+	overBoth(t, 20, func(t *testing.T, node *fakechain.Node, c *Client, head Head) {
+		node.Put(fakechain.ID(id), fakechain.Lease{State: "active", Fault: fakechain.Throttled})
+		before := node.Requests()
+		var asking sync.WaitGroup
+		for range 50 {
+			asking.Go(func() { _, _ = c.Lease(t.Context(), head, id) })
+		}
+		asking.Wait()
+		start := time.Now()
+		for range 50 {
+			_, _ = c.Lease(t.Context(), head, id)
+		}
+		if sent := node.Requests() - before; sent != tripAfter || time.Since(start) != 0 {
+			t.Errorf("%d queries were sent, and refusing took %v", sent, time.Since(start))
+		}
+	})
+}
+
+func TestAnAddressIsTheSameInAnySpelling(t *testing.T) {
+	at := func(text string) *Client {
+		u, err := url.Parse(text)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return New(Config{URL: u})
+	}
+	for text, want := range map[string]bool{
+		"HTTPS://Node.Example/rpc/": true, "https://me:secret@node.example:443/rpc": true,
+		"https://node.example:8443/rpc": false, "https://other.example/rpc": false,
+		"https://node.example/other": false, "https://node.example/rpc?node=2": false,
+	} {
+		if got := at(text).SameAddress(at("https://node.example/rpc")); got != want {
+			t.Errorf("%s: %v", text, got)
+		}
+	}
 }
 
 // canned gives every request the same reply.

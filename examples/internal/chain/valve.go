@@ -47,12 +47,13 @@ func newBreaker() *gobreaker.CircuitBreaker[struct{}] {
 }
 
 func (v *valve) do(ctx context.Context, call func() error) error {
-	_, err := v.breaker.Load().Execute(func() (struct{}, error) {
+	// The breaker decides after the wait, during which it may open. An open one refuses at once.
+	if v.breaker.Load().State() != gobreaker.StateOpen {
 		if err := v.limiter.Wait(ctx); err != nil {
-			return struct{}{}, err
+			return err
 		}
-		return struct{}{}, call()
-	})
+	}
+	_, err := v.breaker.Load().Execute(func() (struct{}, error) { return struct{}{}, call() })
 	if errors.Is(err, gobreaker.ErrOpenState) || errors.Is(err, gobreaker.ErrTooManyRequests) {
 		return fmt.Errorf("not asked, because %d requests in a row have failed", tripAfter)
 	}

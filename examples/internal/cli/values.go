@@ -63,12 +63,34 @@ func (c *Command) Choice(name, usage string, choices ...string) *string {
 
 // Duration defines a flag that takes a duration, or bare seconds, of at least minimum.
 func (c *Command) Duration(name string, d, minimum time.Duration, usage string) *time.Duration {
-	c.Flags.Var(&value{kind: "duration", text: d.String(), parse: func(text string) (err error) {
+	return c.duration(name, d, minimum, usage, func(text string) (time.Duration, error) {
 		if _, err := strconv.Atoi(text); err == nil {
 			text += "s"
 		}
-		if d, err = time.ParseDuration(strings.ToLower(text)); err != nil {
-			return errors.New("it must be seconds, or a duration such as 90s or 10m")
+		return parseDuration(text, "it must be seconds, or a duration such as 90s or 10m")
+	})
+}
+
+// DurationWithUnit is Duration without bare seconds, for where it would do harm to
+// take minutes for them.
+func (c *Command) DurationWithUnit(name string, d, minimum time.Duration, usage string) *time.Duration {
+	return c.duration(name, d, minimum, usage, func(text string) (time.Duration, error) {
+		return parseDuration(text, "it must be a duration with its unit, such as 90s or 10m")
+	})
+}
+
+func parseDuration(text, complaint string) (time.Duration, error) {
+	d, err := time.ParseDuration(strings.ToLower(text))
+	if err != nil {
+		return 0, errors.New(complaint)
+	}
+	return d, nil
+}
+
+func (c *Command) duration(name string, d, minimum time.Duration, usage string, parse func(string) (time.Duration, error)) *time.Duration {
+	c.Flags.Var(&value{kind: "duration", text: d.String(), parse: func(text string) (err error) {
+		if d, err = parse(text); err != nil {
+			return err
 		}
 		if d < minimum {
 			return fmt.Errorf("it must be at least %v", minimum)

@@ -18,13 +18,9 @@ import (
 	"github.com/keelson/keelson/examples/internal/chain"
 )
 
-const (
-	// inFlight is how many leases the chain is asked about at once.
-	inFlight = 32
-	// startUp is how long a new lease may have no workload: twice the time that a
-	// tenant has to send its manifest.
-	startUp = 10 * time.Minute
-)
+// startUp is how long a new lease may have no workload: twice the time that a
+// tenant has to send its manifest.
+const startUp = 10 * time.Minute
 
 // A Reaper makes passes over one provider's cluster.
 type Reaper struct {
@@ -94,7 +90,7 @@ func (r *Reaper) progress(step string, done, total int) {
 // node which gives out part of the way does not always fail the same ones.
 func (r *Reaper) survey(ctx context.Context, head chain.Head, inventory Inventory, findings []*Finding) {
 	var asking errgroup.Group
-	asking.SetLimit(inFlight)
+	asking.SetLimit(r.Node.Concurrency())
 	var mu sync.Mutex
 	done := 0
 	for _, i := range rand.Perm(len(findings)) {

@@ -3,6 +3,7 @@ package reaper_test
 import (
 	"context"
 	"net/url"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -25,8 +26,12 @@ func closedLeases(n int) (*reaper.Reaper, *fakechain.Node, *reapertest.Cluster) 
 	}
 	return &reaper.Reaper{
 		Provider: provider, Cluster: cluster, Apply: true, MaxDeletions: 20, Log: testenv.Quiet,
-		Node: chain.New(chain.Config{URL: &url.URL{Scheme: "http", Host: "in-memory"}, ChainID: fakechain.ChainID, Transport: node}),
+		Node: connect(node, 0),
 	}, node, cluster
+}
+
+func connect(node *fakechain.Node, rate float64) *chain.Client {
+	return chain.New(chain.Config{URL: &url.URL{Scheme: "http", Host: "in-memory"}, ChainID: fakechain.ChainID, Rate: rate, Transport: node})
 }
 
 func expect(ctx context.Context, t *testing.T, r *reaper.Reaper, want map[reaper.Verdict]int) *reaper.Report {
@@ -143,4 +148,23 @@ func TestSlowAnswersOverlap(t *testing.T) {
 			t.Errorf("it asked about %d leases in %v; one at a time would take 16s", asked, took)
 		}
 	})
+}
+
+func TestARateLimitAlsoLimitsTheQueriesInFlight(t *testing.T) {
+	for rate, want := range map[float64]int{20: 16, 0: 32} {
+		synctest.Test(t, func(t *testing.T) {
+			r, node, _ := closedLeases(100)
+			r.Node = connect(node, rate)
+			var asked atomic.Int32
+			node.Change(func(s *fakechain.State) {
+				s.Asked = func(fakechain.ID) { asked.Add(1); time.Sleep(5 * time.Second) }
+			})
+			var first atomic.Int32
+			time.AfterFunc(4*time.Second, func() { first.Store(asked.Load()) })
+			expect(t.Context(), t, r, map[reaper.Verdict]int{reaper.Removed: 20, reaper.Deferred: 80})
+			if got := int(first.Load()); got != want {
+				t.Errorf("at the rate %v, %d queries were in flight, want %d", rate, got, want)
+			}
+		})
+	}
 }
