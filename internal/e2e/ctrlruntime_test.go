@@ -229,6 +229,22 @@ func TestStuckReconcileIsNamedAndNotReleased(t *testing.T) {
 	}
 }
 
+func TestStuckReconcileIsNamedWithoutAnElector(t *testing.T) {
+	t.Parallel()
+	e := newElection(t)
+	e.configMaps().create("a", "1")
+	started := make(chan struct{}, 100)
+	m := e.manager(e.api, &candidate{election: e}, e.controller(func(context.Context, ctrl.Request) (ctrl.Result, error) {
+		started <- struct{}{}
+		<-t.Context().Done()
+		return ctrl.Result{}, nil
+	}), time.Second).start()
+	testenv.Receive(t, "a reconcile", started)
+	if err := m.run.Stop(); !errors.Is(err, leader.ErrStuck) || !strings.Contains(err.Error(), e.namespace+`/a"`) {
+		t.Errorf("Start returned %v", err)
+	}
+}
+
 func TestForbiddenOptionalTypeDoesNotStopLaterTerms(t *testing.T) {
 	t.Parallel()
 	e := newElection(t)

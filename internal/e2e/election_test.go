@@ -125,7 +125,7 @@ func (e *election) clientGo(identity string) *candidate {
 	}
 	c.run = testenv.Go(e.tb, func(ctx context.Context) error {
 		elector.Run(logr.NewContext(ctx, logr.Discard())) // Its lines would bury the benchmarks' results.
-		working.Lock() // Run does not wait for the work.
+		working.Lock()                                    // Run does not wait for the work.
 		defer working.Unlock()
 		return nil
 	})

@@ -2,6 +2,7 @@ package fresh_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"testing"
@@ -86,4 +87,48 @@ func TestWaitReturnsExactlyWhenTheCacheHasCaughtUp(t *testing.T) {
 			}
 		})
 	})
+}
+
+// The server may refuse the replay, or have compacted its history.
+func TestWaitNeedsNoReplayToSeeWhatTheListShows(t *testing.T) {
+	for _, missed := range []string{"create", "update", "delete"} {
+		synctest.Test(t, func(t *testing.T) {
+			const lag = 5 * time.Second
+			ctx, server := t.Context(), leadertest.NewServer()
+			admin, slow := server.Client().Leases("ns"), server.Client()
+			create := func(name string) (*coordinationv1.Lease, error) {
+				return admin.Create(ctx, &coordinationv1.Lease{
+					ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"watched": "true"}},
+				}, metav1.CreateOptions{})
+			}
+			lease, err := create("old")
+			if err != nil {
+				t.Fatal(err)
+			}
+			informer := cache.NewSharedInformer(filtered(slow), &coordinationv1.Lease{}, 0)
+			testenv.Go(t, func(ctx context.Context) error { informer.RunWithContext(ctx); return nil })
+			synctest.Wait()
+
+			slow.LagWatches(lag)
+			switch missed {
+			case "create":
+				_, err = create("new")
+			case "update":
+				lease.Spec.HolderIdentity = new("another")
+				_, err = admin.Update(ctx, lease, metav1.UpdateOptions{})
+			case "delete":
+				err = admin.Delete(ctx, "old", metav1.DeleteOptions{})
+			}
+			if err != nil {
+				t.Fatal(err)
+			}
+			start, client := time.Now(), filtered(server.Client())
+			client.WatchFuncWithContext = func(context.Context, metav1.ListOptions) (watch.Interface, error) {
+				return nil, errors.New("too old")
+			}
+			if err := fresh.Wait(ctx, informer, client); err != nil || time.Since(start) < lag {
+				t.Errorf("after a missed %s, it returned in %v: %v", missed, time.Since(start), err)
+			}
+		})
+	}
 }

@@ -20,7 +20,7 @@
 // several such pairs.
 //
 // It exits 1 unless each named test passes as the code stands, and fails once it
-// is broken. A break that does not compile, or only makes its test hang, has not
+// is broken. A break that does not compile, or keeps its test from ending, has not
 // been caught.
 package main
 

@@ -103,6 +103,7 @@ func (t tester) goTest(ctx context.Context, pkg string, tests []string, overlay 
 
 var (
 	failure = regexp.MustCompile(`(?m)^(--- FAIL|panic): `)
+	unbuilt = regexp.MustCompile(`: build \S+: exit status`) // from testenv.Binary
 	message = regexp.MustCompile(`(?m)^(panic: | +\w+\.go:\d+: |got:\n).*`)
 )
 
@@ -113,7 +114,7 @@ func judge(output string, passed bool) (v verdict, evidence string) {
 		return survived, "it passed"
 	case strings.Contains(output, "panic: test timed out"):
 		return hung, "it timed out"
-	case failure.MatchString(output):
+	case failure.MatchString(output) && !unbuilt.MatchString(output):
 		return caught, fmt.Sprintf("%.120s", strings.Join(strings.Fields(message.FindString(output)), " "))
 	}
 	return invalid, "it did not run\n" + strings.TrimSpace(output)

@@ -85,6 +85,20 @@ func TestStuckWorkExitsWithOneWhateverEndedFirst(t *testing.T) {
 	}
 }
 
+func TestWithAnElectionNothingWorksWithoutTheLease(t *testing.T) {
+	for flag, want := range map[string]bool{"--leader-elect=false": true, "--leader-elect": false} {
+		worked := false
+		status, log := execute(t, func(ctx context.Context, op *operator.Operator) error {
+			ctx, cancel := context.WithCancel(ctx)
+			cancel()
+			return op.Lead(func(context.Context) error { worked = true; return nil })(ctx)
+		}, flag)
+		if status != 0 || worked != want {
+			t.Errorf("%s: it worked: %v; exit status %d:\n%s", flag, worked, status, log)
+		}
+	}
+}
+
 func TestAStandbyIsReadyWhileItIsHealthy(t *testing.T) {
 	address, deps := apptest.Addresses(t, 1)[0], manualBarrier(t)
 	status, log := execute(t, func(_ context.Context, op *operator.Operator) error {
