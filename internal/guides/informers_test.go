@@ -55,7 +55,7 @@ func informersBefore(ctx context.Context, factory informers.SharedInformerFactor
 }
 
 func informersAfter(ctx context.Context, factory informers.SharedInformerFactory, restConfig *rest.Config, client kubernetes.Interface, sync syncFunc) error {
-	elector, err := leader.New(leader.Config{RESTConfig: restConfig, Name: "my-operator"})
+	elector, err := leader.New(leader.Config{RESTConfig: restConfig, Namespace: "my-namespace", Name: "my-operator"})
 	if err != nil {
 		return err
 	}
