@@ -38,7 +38,8 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		good + "--rate=-1":                    "--rate",
 		good + "--rate=NaN":                   "--rate",
 		good + "--manifest-namespace=":        "--manifest-namespace",
-		good + "--once --leader-elect":        "--once goes with neither",
+		good + "--once --leader-elect":        "--once goes with none of",
+		good + "--once --interval=1m":         "--once goes with none of",
 		good + "--output=json":                "--output needs --once",
 		good + "--once --kubeconfig=/missing": "--kubeconfig",
 	} {

@@ -70,8 +70,8 @@ func (o *options) reaper(cmd *cli.Command) (r *reaper.Reaper, err error) {
 		return nil, cli.Usagef("--max-deletions must be at least 1; to delete nothing, leave out --apply")
 	case o.rate != 0 && o.rate < 0.1, math.IsNaN(o.rate), math.IsInf(o.rate, 0):
 		return nil, cli.Usagef("--rate must be at least 0.1, or 0 for no limit")
-	case o.once && (given("leader-elect") || given("metrics-address")):
-		return nil, cli.Usagef("--once goes with neither --leader-elect nor --metrics-address")
+	case o.once && (given("interval") || given("leader-elect") || given("metrics-address")):
+		return nil, cli.Usagef("--once goes with none of --interval, --leader-elect and --metrics-address")
 	case !o.once && given("output"):
 		return nil, cli.Usagef("--output needs --once; for logs, see --log-format")
 	}
