@@ -71,14 +71,28 @@ func (c *Cloud) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if intercept != nil {
 		fault = intercept(r)
 	}
+	reply := c.settle(n, r, fault)
+	if fault.Stall {
+		<-r.Context().Done()
+		return
+	}
+	maps.Copy(w.Header(), reply.Header())
+	w.Header().Set("X-Correlation-Id", fmt.Sprintf("%016x", n))
+	w.WriteHeader(reply.Code)
+	_, _ = reply.Body.WriteTo(w) // The client may have left.
+}
+
+// settle answers the nth request and records its status in one step, so that a
+// test which has seen the effect also finds the status.
+func (c *Cloud) settle(n int, r *http.Request, fault Fault) *httptest.ResponseRecorder {
+	defer c.lock()()
 	reply := httptest.NewRecorder()
 	if fault == (Fault{}) || fault.Commit {
 		c.answer(reply, r)
 	}
 	switch {
 	case fault.Stall:
-		<-r.Context().Done()
-		return
+		return nil
 	case fault.Code != "":
 		reply = httptest.NewRecorder()
 		c.write(reply, refuse(fault.Status, fault.Code, "injected by the test"))
@@ -86,17 +100,11 @@ func (c *Cloud) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		reply = httptest.NewRecorder()
 		reply.WriteHeader(fault.Status)
 	}
-	unlock = c.lock()
 	c.requests[n].Status = reply.Code
-	unlock()
-	maps.Copy(w.Header(), reply.Header())
-	w.Header().Set("X-Correlation-Id", fmt.Sprintf("%016x", n))
-	w.WriteHeader(reply.Code)
-	_, _ = reply.Body.WriteTo(w) // The client may have left.
+	return reply
 }
 
 func (c *Cloud) answer(w http.ResponseWriter, r *http.Request) {
-	defer c.lock()()
 	if given := r.Header.Get("Authorization"); given != "Bearer "+Token {
 		message := "unable to authenticate"
 		if c.quirks.QuoteToken {
