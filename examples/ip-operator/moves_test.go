@@ -239,3 +239,28 @@ func TestAnAddressThatArrivesDuringAMigrationIsKept(t *testing.T) {
 		}
 	})
 }
+
+func TestAClaimThatMovesDuringAPassKeepsItsServiceUntilItIsMet(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		const ip = "192.0.2.7"
+		m, from := newMachine(t), web(leaseNumber(1), "a", 80)
+		m.plant(from, ip)
+		m.declare(web(leaseNumber(1), "a", 81))
+		m.deliver()
+		m.cluster = slowCreates{m, func() {
+			m.declare(web(leaseNumber(2), "a", 80))
+			m.deliver()
+		}}
+		if _, err := m.reconcile(t.Context(), from.key()); err != nil {
+			t.Fatal(err)
+		}
+		if m.stored[cache.MetaObjectToName(from.original()).String()] == nil {
+			t.Fatal("the old Service went before its successor was created")
+		}
+		m.cluster = m
+		m.wander(12)
+		if got := m.settle()[from.key()]; got != ip {
+			t.Fatalf("the key is at %s", got)
+		}
+	})
+}
