@@ -221,7 +221,7 @@ func TestOnlyRepeatedRefusalsGiveUpAResource(t *testing.T) {
 }
 
 func TestAListIsWholeOrAnError(t *testing.T) {
-	expired := true
+	expired := false
 	r := &resource[*corev1.Pod, *pod]{digest: digestPod, list: func(_ context.Context, opts metav1.ListOptions) (runtime.Object, error) {
 		list := &corev1.PodList{Items: make([]corev1.Pod, opts.Limit)}
 		if opts.Continue != "" && expired {
@@ -232,15 +232,15 @@ func TestAListIsWholeOrAnError(t *testing.T) {
 		}
 		return list, nil
 	}}
+	whole, err := r.listAll(t.Context(), metav1.ListOptions{})
+	if all, _ := whole.(*page[*pod]); err != nil || len(all.Items) != 3*pageSize || all.Continue != "" {
+		t.Fatalf("the list is not whole: %v", err) // The pager would ask for the rest until memory ran out.
+	}
 	// An informer lists through a pager, which answers an expiry by asking for everything.
+	expired = true
 	informers := pager.New(r.listAll)
 	if _, _, err := informers.List(t.Context(), metav1.ListOptions{}); !apierrors.IsResourceExpired(err) {
 		t.Errorf("got %v, want the expiry", err)
-	}
-	expired = false
-	whole, err := r.listAll(t.Context(), metav1.ListOptions{})
-	if all, _ := whole.(*page[*pod]); err != nil || len(all.Items) != 3*pageSize || all.Continue != "" {
-		t.Errorf("the list is not whole: %v", err)
 	}
 }
 
