@@ -220,18 +220,20 @@ func TestChildrenInErrorAreReportedAndThenRepaired(t *testing.T) {
 	f := newFixture(t)
 	const apply = "apply --subnet private --port 80 --member "
 	f.run(apply+"10.0.0.11", 0, "")
-	undo := breakDriver(t)
-	f.run(apply+"10.0.0.12 --port 81", 1, `is "ERROR"`)
-	f.run("status", 0, "10.0.0.11,10.0.0.12") // The old member stays while its replacement is broken.
-	undo()
-	f.run(apply+"10.0.0.12 --port 81", 0, "repair the member 10.0.0.12:80")
-	f.wantPorts("[{80 ACTIVE [] [10.0.0.12]} {81 ACTIVE [] [10.0.0.12]}]")
 
 	// A listener whose update fails keeps the new ranges, so they match.
-	undo = breakDriver(t)
-	f.run(apply+"10.0.0.12 --port 81 --allowed-cidr 10.0.0.0/8", 1, `is "ERROR"`)
+	const ranges = " --allowed-cidr 10.0.0.0/8"
+	undo := breakDriver(t)
+	f.run(apply+"10.0.0.11"+ranges, 1, `is "ERROR"`)
 	undo()
-	f.run(apply+"10.0.0.12 --port 81 --allowed-cidr 10.0.0.0/8", 0, "repair the listener on port 81")
+	f.run(apply+"10.0.0.11"+ranges, 0, "repair the listener on port 80")
+	f.wantPorts("[{80 ACTIVE [10.0.0.0/8] [10.0.0.11]}]")
+
+	undo = breakDriver(t)
+	f.run(apply+"10.0.0.12 --port 81"+ranges, 1, `is "ERROR"`)
+	f.run("status", 0, "10.0.0.11,10.0.0.12") // The old member stays while its replacement is broken.
+	undo()
+	f.run(apply+"10.0.0.12 --port 81"+ranges, 0, "repair the member 10.0.0.12:80")
 	f.wantPorts("[{80 ACTIVE [10.0.0.0/8] [10.0.0.12]} {81 ACTIVE [10.0.0.0/8] [10.0.0.12]}]")
 }
 
