@@ -38,8 +38,7 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		good + "--rate=-1":                    "--rate",
 		good + "--rate=NaN":                   "--rate",
 		good + "--manifest-namespace=":        "--manifest-namespace",
-		good + "--once --leader-elect":        "--once goes with none of",
-		good + "--once --interval=1m":         "--once goes with none of",
+		good + "--once --leader-elect":        "--once goes with neither",
 		good + "--output=json":                "--output needs --once",
 		good + "--once --kubeconfig=/missing": "--kubeconfig",
 	} {
@@ -70,6 +69,7 @@ func TestWaysToNameTheNode(t *testing.T) {
 
 	for variables, status := range map[string]int{
 		"AKASH_NODE=tcp://" + host + "/":                                        0,
+		"AKASH_NODE=" + r.nodeURL + " LEASE_REAPER_INTERVAL=1m":                 0, // The CronJob shares the Deployment's settings.
 		"AKASH_NODE=" + serve(t, unused) + " LEASE_REAPER_REST=" + r.nodeURL:    0,
 		"LEASE_REAPER_NODE=" + gated + "/hunter2?key=hunter2":                   0,
 		"LEASE_REAPER_REST=" + gated + "/hunter2/?key=hunter2":                  0,

@@ -42,7 +42,7 @@ func defineFlags(cmd *cli.Command) *options {
 	f.IntVar(&o.maxDeletions, "max-deletions", 20, "the most leases that one pass removes")
 	f.Float64Var(&o.rate, "rate", 20, "the most lease `queries` a second to each node; 0 lifts the limit")
 	o.grace = cmd.DurationWithUnit("grace", 10*time.Minute, 0, "how long after its close a lease is left alone, counting 5s a block")
-	o.interval = cmd.DurationWithUnit("interval", 5*time.Minute, time.Second, "the time between passes")
+	o.interval = cmd.DurationWithUnit("interval", 5*time.Minute, time.Second, "the time between passes; --once ignores it")
 	o.maxBlockAge = cmd.DurationWithUnit("max-block-age", 2*time.Minute, 10*time.Second, "distrust a node whose latest block is older")
 	o.timeout = cmd.DurationWithUnit("node-timeout", 10*time.Second, time.Second, "the limit on each request to a node")
 	o.output = cmd.Choice("output", "the report of --once", "table", "json")
@@ -70,8 +70,8 @@ func (o *options) reaper(cmd *cli.Command) (r *reaper.Reaper, err error) {
 		return nil, cli.Usagef("--max-deletions must be at least 1; to delete nothing, leave out --apply")
 	case o.rate != 0 && o.rate < 0.1, math.IsNaN(o.rate), math.IsInf(o.rate, 0):
 		return nil, cli.Usagef("--rate must be at least 0.1, or 0 for no limit")
-	case o.once && (given("interval") || given("leader-elect") || given("metrics-address")):
-		return nil, cli.Usagef("--once goes with none of --interval, --leader-elect and --metrics-address")
+	case o.once && (given("leader-elect") || given("metrics-address")):
+		return nil, cli.Usagef("--once goes with neither --leader-elect nor --metrics-address")
 	case !o.once && given("output"):
 		return nil, cli.Usagef("--output needs --once; for logs, see --log-format")
 	}
