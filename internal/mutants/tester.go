@@ -103,7 +103,7 @@ func (t tester) goTest(ctx context.Context, pkg string, tests []string, overlay 
 
 var (
 	failure = regexp.MustCompile(`(?m)^(--- FAIL|panic): `)
-	unbuilt = regexp.MustCompile(`: build \S+: exit status`) // from testenv.Binary
+	unbuilt = regexp.MustCompile(`: build \S+: (exit status|signal:)`) // from testenv.Binary
 	message = regexp.MustCompile(`(?m)^(panic: | +\w+\.go:\d+: |got:\n).*`)
 )
 

@@ -46,8 +46,10 @@ func TestOnlyAFailingTestIsACatch(t *testing.T) {
 	if v, _ := judge("=== RUN   TestEven\npanic: test timed out after 1m0s\n", false); v != hung {
 		t.Errorf("a timeout counts as %s", v)
 	}
-	if v, _ := judge("    a_test.go:1: build examples/app: exit status 1\n--- FAIL: TestApp (0.10s)\n", false); v != invalid {
-		t.Errorf("a binary that does not compile counts as %s", v)
+	for _, cause := range []string{"exit status 1", "signal: killed"} {
+		if v, _ := judge("    a_test.go:1: build examples/app: "+cause+"\n--- FAIL: TestApp (0.10s)\n", false); v != invalid {
+			t.Errorf("a build that ends with %q counts as %s", cause, v)
+		}
 	}
 }
 
