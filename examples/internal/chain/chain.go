@@ -118,7 +118,8 @@ func New(cfg Config) *Client {
 // Host names the node. The rest of its URL may hold a secret.
 func (c *Client) Host() string { return c.cfg.URL.Host }
 
-// SameAddress reports whether two clients' URLs differ only in spelling or in who logs in.
+// SameAddress reports whether two clients have the same host, port, path and query.
+// It catches a pasted URL, and cannot know when two addresses lead to one node.
 func (c *Client) SameAddress(other *Client) bool {
 	address := func(u *url.URL) [4]string {
 		port := cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
