@@ -4,7 +4,6 @@ package daemon
 import (
 	"context"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -98,19 +97,4 @@ func (d *Daemon) Output() string {
 func (d *Daemon) tail() string {
 	out := d.Output()
 	return out[max(0, len(out)-4000):]
-}
-
-// FreePorts returns n distinct loopback ports that were free a moment ago.
-func FreePorts(n int) ([]int, error) {
-	ports := make([]int, n)
-	for i := range ports {
-		l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-		if err != nil {
-			return nil, err
-		}
-		defer func() { _ = l.Close() }() // Held until the end, so that the ports differ.
-		addr, _ := l.Addr().(*net.TCPAddr)
-		ports[i] = addr.Port
-	}
-	return ports, nil
 }
