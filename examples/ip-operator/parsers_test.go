@@ -99,6 +99,7 @@ func TestParseGauges(t *testing.T) {
 		gauges("4", "-1"):               "is -1",
 		gaugeTotal + "{pool=\"p\"} 4\n": "there is no " + gaugeInUse,
 		"<html>":                        "not Prometheus metrics",
+		"#TYPE l gauge\n{l=\"p\"}":      "not Prometheus metrics",
 		gauges("4", "1") + strings.Repeat("#", maxMetricsSize): "larger than 8 MiB",
 	} {
 		if _, err := parseGauges(strings.NewReader(text), "p"); err == nil || !strings.Contains(err.Error(), want) {

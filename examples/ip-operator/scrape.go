@@ -91,8 +91,7 @@ func (s *scraper) fetch(ctx context.Context, endpoint string) (counts, error) {
 // parseGauges fails if a gauge is missing: a silent zero would be wrong either way.
 func parseGauges(body io.Reader, pool string) (c counts, err error) {
 	limited := &io.LimitedReader{R: body, N: maxMetricsSize + 1}
-	parser := expfmt.NewTextParser(model.UTF8Validation)
-	families, err := parser.TextToMetricFamilies(limited)
+	families, err := parseFamilies(limited)
 	if limited.N == 0 {
 		return counts{}, fmt.Errorf("the metrics are larger than %d MiB", maxMetricsSize>>20)
 	}
@@ -106,6 +105,17 @@ func parseGauges(body io.Reader, pool string) (c counts, err error) {
 		return counts{}, err
 	}
 	return c, nil
+}
+
+// parseFamilies survives Prometheus's parser, which panics on some samples that have no name.
+func parseFamilies(text io.Reader) (families map[string]*dto.MetricFamily, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the parser panicked: %v", cause)
+		}
+	}()
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	return parser.TextToMetricFamilies(text)
 }
 
 func gauge(families map[string]*dto.MetricFamily, name, pool string) (uint64, error) {
