@@ -182,7 +182,7 @@ func TestQueriesThatWaitForTheRateHeedTheBreaker(t *testing.T) {
 	})
 }
 
-func TestAnAddressIsTheSameInAnySpelling(t *testing.T) {
+func TestAnAddressIsItsHostPortPathAndQuery(t *testing.T) {
 	at := func(text string) *Client {
 		u, err := url.Parse(text)
 		if err != nil {
