@@ -8,7 +8,7 @@ export RAPID_SEED
 
 # The tests on real servers mostly wait, so more of them run at once than there are cores.
 test:
-	assets=$$(go run ./internal/controlplane/fetch) && \
+	assets=$$(go run ./internal/cmd/fetch) && \
 	KUBEBUILDER_ASSETS=$$assets go test -race -count=1 -parallel=8 -timeout=20m $(TESTFLAGS) ./...
 
 lint:
@@ -44,7 +44,7 @@ dist:
 
 # Apart from "test", because it compiles every dependency twice more.
 test-release:
-	go test -tags release -count=1 -timeout=40m $(TESTFLAGS) ./internal/release
+	go test -tags release -count=1 -timeout=40m $(TESTFLAGS) ./internal/suite/release
 
 FUZZ ?= .
 FUZZTIME ?= 30s
@@ -52,8 +52,8 @@ fuzz:
 	.ci/fuzz '$(FUZZ)' $(FUZZTIME) $(FUZZFLAGS)
 
 mutants:
-	assets=$$(go run ./internal/controlplane/fetch) && \
-	KUBEBUILDER_ASSETS=$$assets go run ./internal/mutants '$(MUTANTS)'
+	assets=$$(go run ./internal/cmd/fetch) && \
+	KUBEBUILDER_ASSETS=$$assets go run ./internal/cmd/mutants '$(MUTANTS)'
 
 # Rounds are separate runs, so that Keelson and its peers are interleaved.
 BENCH ?= Queue|TermEnd|Overtake|Equal|Diff
@@ -62,25 +62,25 @@ bench: bench-micro bench-servers
 
 bench-micro:
 	mkdir -p dist
-	go test -c -o dist/peers.test ./internal/peers
+	go test -c -o dist/peers.test ./internal/suite/peers
 	for round in $$(seq $(ROUNDS)); do \
 		dist/peers.test -test.run '^$$' -test.bench '$(BENCH)' -test.benchtime 300ms || exit; \
 	done >dist/micro.txt
 	$(TOOL) benchstat -col /impl dist/micro.txt
-	go run ./internal/peers/ratios <dist/micro.txt
+	go run ./internal/cmd/ratios <dist/micro.txt
 
 # These take their own samples. KEELSON_SCALE=10 makes the applications' ten times as large.
 bench-servers:
 	mkdir -p dist
-	go test ./internal/peers -run Noticing -v -bench Once -benchtime 1x >dist/servers.txt
-	assets=$$(go run ./internal/controlplane/fetch) && KUBEBUILDER_ASSETS=$$assets \
-		go test -p 1 ./internal/e2e ./examples/... -run '^$$' -bench . -benchtime 1x -timeout 30m >>dist/servers.txt || \
+	go test ./internal/suite/peers -run Noticing -v -bench Once -benchtime 1x >dist/servers.txt
+	assets=$$(go run ./internal/cmd/fetch) && KUBEBUILDER_ASSETS=$$assets \
+		go test -p 1 ./internal/suite/e2e ./examples/... -run '^$$' -bench . -benchtime 1x -timeout 30m >>dist/servers.txt || \
 		{ cat dist/servers.txt; exit 1; }
 	grep 'Cluster API' dist/servers.txt
-	go run ./internal/peers/ratios <dist/servers.txt
+	go run ./internal/cmd/ratios <dist/servers.txt
 
 # SEED=0 picks one.
 SEED ?= 0
 FAULTS ?= 47
 chaos:
-	go run ./internal/chaos/run -seed $(SEED) -faults $(FAULTS)
+	go run ./internal/cmd/chaos -seed $(SEED) -faults $(FAULTS)

@@ -13,7 +13,7 @@ import (
 
 	"github.com/keelson/keelson/barrier"
 	"github.com/keelson/keelson/internal/errclass"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 func TestNewNamesTheBadField(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/keelson/keelson/barrier"
 	"github.com/keelson/keelson/internal/errclass"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/testenv"
 	"github.com/keelson/keelson/requeue"
 )
 

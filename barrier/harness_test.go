@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/barrier"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 // The defaults.

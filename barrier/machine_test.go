@@ -11,7 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/keelson/keelson/barrier"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 func seconds(t *rapid.T, label string, from, to int) time.Duration {

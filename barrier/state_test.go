@@ -4,7 +4,7 @@ import (
 	"log/slog"
 	"testing"
 
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 func TestLoggerHasADefault(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 	"github.com/keelson/keelson/internal/errclass"
 )
 
-// What Octavia returns for each list. internal/openstack sends such lists to the real one.
+// What Octavia returns for each list. internal/suite/openstack sends such lists to the real one.
 var spellings = map[string]string{
 	"9.0.0.0/8,200.0.0.0/8,10.0.0.0/8,100.0.0.0/8,10.0.0.0/16": "10.0.0.0/16,10.0.0.0/8,100.0.0.0/8,200.0.0.0/8,9.0.0.0/8",
 

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/fipalloc"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 func TestWinnerDoesNotDependOnTheListsOrder(t *testing.T) {

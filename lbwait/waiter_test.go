@@ -13,7 +13,7 @@ import (
 
 	"github.com/keelson/keelson/internal/errclass"
 	"github.com/keelson/keelson/internal/termcheck"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/testenv"
 	"github.com/keelson/keelson/lbwait"
 	"github.com/keelson/keelson/lbwait/lbwaittest"
 )

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/testenv"
 	"github.com/keelson/keelson/leader"
 )
 

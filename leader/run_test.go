@@ -15,7 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/keelson/keelson/internal/errclass"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/testenv"
 	"github.com/keelson/keelson/leader"
 	"github.com/keelson/keelson/requeue"
 )

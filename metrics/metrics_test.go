@@ -23,7 +23,7 @@ import (
 	"github.com/keelson/keelson/diffset"
 	"github.com/keelson/keelson/fipalloc"
 	"github.com/keelson/keelson/fipalloc/fipalloctest"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/testenv"
 	"github.com/keelson/keelson/lbwait"
 	"github.com/keelson/keelson/lbwait/lbwaittest"
 	"github.com/keelson/keelson/leader"

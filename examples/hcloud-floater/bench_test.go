@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson/keelson/internal/fakehcloud"
+	"github.com/keelson/keelson/internal/testing/fakehcloud"
 )
 
 // BenchmarkFailover times from sending a pod's deletion to the assign's arrival.

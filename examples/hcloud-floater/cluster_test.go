@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/keelson/keelson/internal/controlplane"
-	"github.com/keelson/keelson/internal/crds"
+	"github.com/keelson/keelson/internal/testing/controlplane"
+	"github.com/keelson/keelson/internal/testing/crds"
 )
 
 func TestStockPermissionsFollowMetalLBsHash(t *testing.T) {

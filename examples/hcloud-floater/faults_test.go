@@ -9,9 +9,9 @@ import (
 
 	"github.com/hetznercloud/hcloud-go/v2/hcloud/schema"
 
-	"github.com/keelson/keelson/internal/apptest"
-	"github.com/keelson/keelson/internal/apptest/faults"
-	"github.com/keelson/keelson/internal/fakehcloud"
+	"github.com/keelson/keelson/internal/testing/apptest"
+	"github.com/keelson/keelson/internal/testing/apptest/faults"
+	"github.com/keelson/keelson/internal/testing/fakehcloud"
 )
 
 // Each Service's pod keeps moving to a new node. So an assign to any other Service's

@@ -18,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/pager"
 
-	"github.com/keelson/keelson/internal/fakehcloud"
+	"github.com/keelson/keelson/internal/testing/fakehcloud"
 )
 
 // churn changes a pod, to no effect on placement, until n more rounds have failed.

@@ -12,7 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/keelson/keelson/examples/internal/caches"
-	"github.com/keelson/keelson/internal/apptest"
+	"github.com/keelson/keelson/internal/testing/apptest"
 )
 
 func labelled(namespace, name string, set map[string]string) *pod {

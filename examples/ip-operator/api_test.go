@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson/keelson/internal/apptest"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/apptest"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 // checkSafe holds a reply to the rules that keep the provider's client from hanging.

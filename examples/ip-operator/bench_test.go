@@ -13,8 +13,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/keelson/keelson/examples/internal/akash"
-	"github.com/keelson/keelson/internal/apptest"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/apptest"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 // timeCreations returns how long it takes from calling start until n Services exist.

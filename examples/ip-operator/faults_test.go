@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/keelson/keelson/internal/apptest"
-	"github.com/keelson/keelson/internal/apptest/faults"
+	"github.com/keelson/keelson/internal/testing/apptest"
+	"github.com/keelson/keelson/internal/testing/apptest/faults"
 )
 
 // A ledger compares the Services with the endpoints that are declared. No key may

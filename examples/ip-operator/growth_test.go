@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/keelson/keelson/internal/apptest"
+	"github.com/keelson/keelson/internal/testing/apptest"
 )
 
 // objectsRead counts what one reconcile of each key reads, where nothing needs a write.

@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"pgregory.net/rapid"
 
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 func (w *world) expect(e endpoint, ip string) {

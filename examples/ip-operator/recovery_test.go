@@ -8,8 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/keelson/keelson/internal/crds"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/crds"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 // https://github.com/akash-network/support/issues/105

@@ -16,9 +16,9 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/keelson/keelson/examples/internal/akash"
-	"github.com/keelson/keelson/internal/controlplane"
-	"github.com/keelson/keelson/internal/crds"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/controlplane"
+	"github.com/keelson/keelson/internal/testing/crds"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) { controlplane.Main(m) }

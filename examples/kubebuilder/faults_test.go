@@ -12,9 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/keelson/keelson/internal/apptest"
-	"github.com/keelson/keelson/internal/apptest/faults"
-	"github.com/keelson/keelson/internal/controlplane"
+	"github.com/keelson/keelson/internal/testing/apptest"
+	"github.com/keelson/keelson/internal/testing/apptest/faults"
+	"github.com/keelson/keelson/internal/testing/controlplane"
 )
 
 // Each checksum that is written must be that of the data beside it, and no write may

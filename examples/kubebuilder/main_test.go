@@ -5,9 +5,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/keelson/keelson/internal/apptest"
-	"github.com/keelson/keelson/internal/controlplane"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/apptest"
+	"github.com/keelson/keelson/internal/testing/controlplane"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 // Not parallel: it watches every namespace, and would do the other tests' work.

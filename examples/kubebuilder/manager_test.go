@@ -23,10 +23,10 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/keelson/keelson/barrier"
-	"github.com/keelson/keelson/internal/apptest"
-	"github.com/keelson/keelson/internal/controlplane"
-	"github.com/keelson/keelson/internal/relay"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/apptest"
+	"github.com/keelson/keelson/internal/testing/controlplane"
+	"github.com/keelson/keelson/internal/testing/relay"
+	"github.com/keelson/keelson/internal/testing/testenv"
 	"github.com/keelson/keelson/requeue/ctrlruntime"
 )
 

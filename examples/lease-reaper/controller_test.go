@@ -11,9 +11,9 @@ import (
 	"github.com/keelson/keelson/examples/internal/chain"
 	"github.com/keelson/keelson/examples/internal/reaper"
 	"github.com/keelson/keelson/examples/internal/reaper/reapertest"
-	"github.com/keelson/keelson/internal/apptest"
-	"github.com/keelson/keelson/internal/fakechain"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/apptest"
+	"github.com/keelson/keelson/internal/testing/fakechain"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 // replica starts a controller, and returns a function that waits for one of its pages to say something.

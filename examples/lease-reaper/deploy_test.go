@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keelson/keelson/internal/apptest"
-	"github.com/keelson/keelson/internal/controlplane"
+	"github.com/keelson/keelson/internal/testing/apptest"
+	"github.com/keelson/keelson/internal/testing/controlplane"
 )
 
 func TestTheServerAcceptsTheManifests(t *testing.T) {

@@ -9,9 +9,9 @@ import (
 
 	"github.com/keelson/keelson/examples/internal/akash"
 	"github.com/keelson/keelson/examples/internal/reaper"
-	"github.com/keelson/keelson/internal/apptest"
-	"github.com/keelson/keelson/internal/apptest/faults"
-	"github.com/keelson/keelson/internal/fakechain"
+	"github.com/keelson/keelson/internal/testing/apptest"
+	"github.com/keelson/keelson/internal/testing/apptest/faults"
+	"github.com/keelson/keelson/internal/testing/fakechain"
 )
 
 // Nothing puts a deleted object back, so one that is still there when its lease

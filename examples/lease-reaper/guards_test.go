@@ -10,8 +10,8 @@ import (
 
 	"github.com/keelson/keelson/examples/internal/akash"
 	"github.com/keelson/keelson/examples/internal/reaper"
-	"github.com/keelson/keelson/internal/apptest"
-	"github.com/keelson/keelson/internal/fakechain"
+	"github.com/keelson/keelson/internal/testing/apptest"
+	"github.com/keelson/keelson/internal/testing/fakechain"
 )
 
 // Each test here is a way in which a paying tenant's workload could be deleted.

@@ -10,11 +10,11 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/keelson/keelson/examples/internal/reaper"
-	"github.com/keelson/keelson/internal/apptest"
-	"github.com/keelson/keelson/internal/controlplane"
-	"github.com/keelson/keelson/internal/crds"
-	"github.com/keelson/keelson/internal/fakechain"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/apptest"
+	"github.com/keelson/keelson/internal/testing/controlplane"
+	"github.com/keelson/keelson/internal/testing/crds"
+	"github.com/keelson/keelson/internal/testing/fakechain"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 func TestBadFlagsAreNamed(t *testing.T) {

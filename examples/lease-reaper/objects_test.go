@@ -16,8 +16,8 @@ import (
 	"github.com/keelson/keelson/examples/internal/akash"
 	"github.com/keelson/keelson/examples/internal/reaper"
 	"github.com/keelson/keelson/examples/internal/reaper/reapertest"
-	"github.com/keelson/keelson/internal/crds"
-	"github.com/keelson/keelson/internal/fakechain"
+	"github.com/keelson/keelson/internal/testing/crds"
+	"github.com/keelson/keelson/internal/testing/fakechain"
 )
 
 // fields are a JSON object.

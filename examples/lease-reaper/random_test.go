@@ -11,7 +11,7 @@ import (
 
 	"github.com/keelson/keelson/examples/internal/akash"
 	"github.com/keelson/keelson/examples/internal/reaper"
-	"github.com/keelson/keelson/internal/fakechain"
+	"github.com/keelson/keelson/internal/testing/fakechain"
 )
 
 // A round is one pass, with a new closed lease, amid trouble.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/keelson/keelson/fipalloc"
 	"github.com/keelson/keelson/fipalloc/hetzner"
-	"github.com/keelson/keelson/internal/fakehcloud"
+	"github.com/keelson/keelson/internal/testing/fakehcloud"
 	"github.com/keelson/keelson/requeue"
 )
 

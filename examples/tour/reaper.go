@@ -12,7 +12,7 @@ import (
 	"github.com/keelson/keelson/examples/internal/chain"
 	"github.com/keelson/keelson/examples/internal/reaper"
 	"github.com/keelson/keelson/examples/internal/reaper/reapertest"
-	"github.com/keelson/keelson/internal/fakechain"
+	"github.com/keelson/keelson/internal/testing/fakechain"
 )
 
 func playClosedLease(ctx context.Context, s *stage) ([]finding, error) {

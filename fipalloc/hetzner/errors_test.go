@@ -15,7 +15,7 @@ import (
 	"github.com/keelson/keelson/fipalloc"
 	"github.com/keelson/keelson/fipalloc/hetzner"
 	"github.com/keelson/keelson/internal/errclass"
-	"github.com/keelson/keelson/internal/fakehcloud"
+	"github.com/keelson/keelson/internal/testing/fakehcloud"
 )
 
 func TestAnEmptyBucketCostsSecondsNotAnHour(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/keelson/keelson/fipalloc"
 	"github.com/keelson/keelson/fipalloc/hetzner"
-	"github.com/keelson/keelson/internal/fakehcloud"
+	"github.com/keelson/keelson/internal/testing/fakehcloud"
 )
 
 func Example() {

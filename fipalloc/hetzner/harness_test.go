@@ -11,8 +11,8 @@ import (
 
 	"github.com/keelson/keelson/fipalloc"
 	"github.com/keelson/keelson/fipalloc/hetzner"
-	"github.com/keelson/keelson/internal/fakehcloud"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/fakehcloud"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 // A project is a fake cloud with the servers a and b, on simulated time.

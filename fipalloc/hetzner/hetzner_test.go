@@ -17,7 +17,7 @@ import (
 	"github.com/keelson/keelson/fipalloc"
 	"github.com/keelson/keelson/fipalloc/fipalloctest"
 	"github.com/keelson/keelson/fipalloc/hetzner"
-	"github.com/keelson/keelson/internal/fakehcloud"
+	"github.com/keelson/keelson/internal/testing/fakehcloud"
 )
 
 // The suite has subtests, which synctest forbids, so this runs on real time.

@@ -6,7 +6,7 @@ import (
 	"net/http"
 
 	"github.com/keelson/keelson/fipalloc"
-	"github.com/keelson/keelson/internal/gopher"
+	"github.com/keelson/keelson/internal/openstackutil"
 )
 
 // Only the type tells refusals apart: a 404 may be about the address, the port,
@@ -23,7 +23,7 @@ var refusals = map[string]error{
 
 // classify makes an error match fipalloc's, if Neutron answered and refused.
 func classify(err error) error {
-	code, body := gopher.Reply(err)
+	code, body := openstackutil.Reply(err)
 	var reply struct {
 		NeutronError struct{ Type, Message string }
 	}

@@ -19,7 +19,7 @@ import (
 
 	"github.com/keelson/keelson/fipalloc"
 	"github.com/keelson/keelson/internal/errclass"
-	"github.com/keelson/keelson/internal/gopher"
+	"github.com/keelson/keelson/internal/openstackutil"
 )
 
 // A Provider implements [fipalloc.Provider]. It is safe for concurrent use.
@@ -102,7 +102,7 @@ func extract(page pagination.Page) ([]floatingips.FloatingIP, error) {
 
 // Get implements [fipalloc.Provider].
 func (p *Provider) Get(ctx context.Context, id string) (fipalloc.IP, error) {
-	id, err := gopher.ID(id)
+	id, err := openstackutil.ID(id)
 	if err != nil {
 		return fipalloc.IP{}, err
 	}
@@ -128,7 +128,7 @@ func (p *Provider) Create(ctx context.Context, req fipalloc.CreateRequest) (fipa
 	case tidy(req.Pool) == "":
 		return fipalloc.IP{}, errclass.Terminal(errors.New("an external network's id is required as Spec.Pool"))
 	}
-	item, err := floatingips.Create(ctx, gopher.Once(p.client), floatingips.CreateOpts{
+	item, err := floatingips.Create(ctx, openstackutil.Once(p.client), floatingips.CreateOpts{
 		Description: mark, FloatingNetworkID: tidy(req.Pool), PortID: tidy(req.Target), ProjectID: p.project,
 	}).Extract()
 	if err != nil {
@@ -139,8 +139,8 @@ func (p *Provider) Create(ctx context.Context, req fipalloc.CreateRequest) (fipa
 
 // Attach does not wait for the address's status, which only an L3 agent sets.
 func (p *Provider) Attach(ctx context.Context, id, target string) error {
-	id, idErr := gopher.ID(id)
-	target, targetErr := gopher.ID(target) // An empty one would detach.
+	id, idErr := openstackutil.ID(id)
+	target, targetErr := openstackutil.ID(target) // An empty one would detach.
 	if err := cmp.Or(idErr, targetErr); err != nil {
 		return err
 	}
@@ -149,7 +149,7 @@ func (p *Provider) Attach(ctx context.Context, id, target string) error {
 
 // Delete implements [fipalloc.Provider].
 func (p *Provider) Delete(ctx context.Context, ip fipalloc.IP) error {
-	id, err := gopher.ID(ip.ID)
+	id, err := openstackutil.ID(ip.ID)
 	if err != nil {
 		return err
 	}

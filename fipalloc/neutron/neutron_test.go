@@ -16,7 +16,7 @@ import (
 	"github.com/keelson/keelson/internal/errclass"
 )
 
-// The adapter is tested on a real Neutron in internal/openstack. Here are the
+// The adapter is tested on a real Neutron in internal/suite/openstack. Here are the
 // replies that one cannot be made to give.
 
 func answering(code int, body string) (client *gophercloud.ServiceClient, stop func()) {

@@ -14,7 +14,7 @@ import (
 	"github.com/keelson/keelson/internal/breaker"
 	"github.com/keelson/keelson/internal/errclass"
 	"github.com/keelson/keelson/internal/termcheck"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 var errDown, errRefused = errors.New("down"), errors.New("refused")

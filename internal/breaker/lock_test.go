@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 func TestCallsAndHooksRunOutsideTheLock(t *testing.T) {

@@ -1,9 +1,9 @@
-// Package fresh waits until an informer's cache has caught up with the server.
+// Package cachesync waits until an informer's cache has caught up with the server.
 //
 // HasSynced stays true through a partition, and a quiet type's cache learns the
 // server's version only from a bookmark, about once a minute. So the cache is
 // compared with a list instead.
-package fresh
+package cachesync
 
 import (
 	"context"

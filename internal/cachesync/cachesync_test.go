@@ -1,4 +1,4 @@
-package fresh_test
+package cachesync_test
 
 import (
 	"context"
@@ -16,8 +16,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"pgregory.net/rapid"
 
-	"github.com/keelson/keelson/internal/fresh"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/cachesync"
+	"github.com/keelson/keelson/internal/testing/testenv"
 	"github.com/keelson/keelson/leader/leadertest"
 )
 
@@ -81,7 +81,7 @@ func TestWaitReturnsExactlyWhenTheCacheHasCaughtUp(t *testing.T) {
 			if caughtUp.IsZero() {
 				caughtUp = time.Now()
 			}
-			err := fresh.Wait(ctx, informer, filtered(server.Client()))
+			err := cachesync.Wait(ctx, informer, filtered(server.Client()))
 			if late := time.Since(caughtUp); err != nil || late < 0 || late > 500*time.Millisecond {
 				t.Fatalf("returned %v after the cache caught up: %v", late, err)
 			}
@@ -126,7 +126,7 @@ func TestWaitNeedsNoReplayToSeeWhatTheListShows(t *testing.T) {
 			client.WatchFuncWithContext = func(context.Context, metav1.ListOptions) (watch.Interface, error) {
 				return nil, errors.New("too old")
 			}
-			if err := fresh.Wait(ctx, informer, client); err != nil || time.Since(start) < lag {
+			if err := cachesync.Wait(ctx, informer, client); err != nil || time.Since(start) < lag {
 				t.Errorf("after a missed %s, it returned in %v: %v", missed, time.Since(start), err)
 			}
 		})

@@ -1,4 +1,4 @@
-package gopher
+package openstackutil
 
 import (
 	"net/url"

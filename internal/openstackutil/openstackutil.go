@@ -1,5 +1,5 @@
-// Package gopher holds what the OpenStack adapters share.
-package gopher
+// Package openstackutil holds what the OpenStack adapters share.
+package openstackutil
 
 import (
 	"context"

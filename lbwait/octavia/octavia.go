@@ -17,7 +17,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
 
 	"github.com/keelson/keelson/internal/errclass"
-	"github.com/keelson/keelson/internal/gopher"
+	"github.com/keelson/keelson/internal/openstackutil"
 	"github.com/keelson/keelson/lbwait"
 )
 
@@ -35,12 +35,12 @@ func New(client *gophercloud.ServiceClient) (*Provider, error) {
 // State reads the load balancer's provisioning_status. Its operating_status says
 // whether members answer, and plays no part.
 func (p *Provider) State(ctx context.Context, id string) (lbwait.State, error) {
-	id, err := gopher.ID(id)
+	id, err := openstackutil.ID(id)
 	if err != nil {
 		return "", err
 	}
 	lb, err := loadbalancers.Get(ctx, p.client, id).Extract()
-	switch code, _ := gopher.Reply(err); {
+	switch code, _ := openstackutil.Reply(err); {
 	case gone(err):
 		return lbwait.StateGone, nil
 	case code == http.StatusForbidden:
@@ -84,7 +84,7 @@ func gone(err error) bool {
 // fault returns Octavia's message, if err is a reply of its with the given code.
 func fault(err error, want int) string {
 	var reply struct{ Faultstring string }
-	if code, body := gopher.Reply(err); code != want || json.Unmarshal(body, &reply) != nil {
+	if code, body := openstackutil.Reply(err); code != want || json.Unmarshal(body, &reply) != nil {
 		return ""
 	}
 	return reply.Faultstring
@@ -122,7 +122,7 @@ type node struct {
 // It reads the status tree, which leaves out L7 policies, and pools that no
 // listener uses.
 func (p *Provider) CheckChildren(ctx context.Context, id string) error {
-	id, err := gopher.ID(id)
+	id, err := openstackutil.ID(id)
 	if err != nil {
 		return err
 	}

@@ -17,7 +17,7 @@ import (
 	"github.com/keelson/keelson/leader/leadertest"
 )
 
-// The server's rules are tested beside the real server's, in internal/e2e.
+// The server's rules are tested beside the real server's, in internal/suite/e2e.
 
 func create(c *leadertest.Client, name string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)

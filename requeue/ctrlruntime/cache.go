@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/keelson/keelson/internal/fresh"
+	"github.com/keelson/keelson/internal/cachesync"
 )
 
 type newInformerFunc = func(toolscache.ListerWatcher, runtime.Object, time.Duration, toolscache.Indexers) toolscache.SharedIndexInformer
@@ -71,7 +71,7 @@ func (s *informers) catchUp(ctx context.Context) error {
 	g, ctx := errgroup.WithContext(ctx)
 	for _, informer := range s.running() {
 		g.Go(func() error {
-			err := fresh.Wait(ctx, informer, informer.client)
+			err := cachesync.Wait(ctx, informer, informer.client)
 			// A type that has been removed, or could never be read, will not catch up.
 			informer.excused.Store(apierrors.IsNotFound(err) || apierrors.IsForbidden(err) && !informer.HasSynced())
 			if err == nil || informer.excused.Load() {

@@ -23,7 +23,7 @@ import (
 	"github.com/keelson/keelson/internal/termcheck"
 )
 
-// internal/e2e and examples/kubebuilder have the tests on a real server.
+// internal/suite/e2e and examples/kubebuilder have the tests on a real server.
 
 type expiredTerm struct{}
 

@@ -18,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/keelson/keelson/internal/fresh"
+	"github.com/keelson/keelson/internal/cachesync"
 	"github.com/keelson/keelson/requeue"
 )
 
@@ -159,7 +159,7 @@ func (f *feed[K]) resync(ctx context.Context) (keys []K, err error) {
 	if f.queue.Status().Synced.IsZero() {
 		g, ctx := errgroup.WithContext(ctx)
 		for _, s := range f.sources {
-			g.Go(func() error { return s.name(fresh.Wait(ctx, s.informer, s.client)) })
+			g.Go(func() error { return s.name(cachesync.Wait(ctx, s.informer, s.client)) })
 		}
 		if err := g.Wait(); err != nil {
 			return nil, err

@@ -19,14 +19,14 @@ import (
 	typedv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/testenv"
 	"github.com/keelson/keelson/leader/leadertest"
 	"github.com/keelson/keelson/requeue"
 	"github.com/keelson/keelson/requeue/informer"
 )
 
 // The objects here are Leases, because leadertest serves those with real versions.
-// internal/e2e has the tests on a real server.
+// internal/suite/e2e has the tests on a real server.
 
 func newInformer(client typedv1.LeaseInterface) cache.SharedInformer {
 	return cache.NewSharedInformer(&cache.ListWatch{

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/examples/internal/akash"
-	"github.com/keelson/keelson/internal/fakechain"
+	"github.com/keelson/keelson/internal/testing/fakechain"
 )
 
 var (

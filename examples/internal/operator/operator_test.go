@@ -15,9 +15,9 @@ import (
 	"github.com/keelson/keelson/barrier"
 	"github.com/keelson/keelson/examples/internal/cli"
 	"github.com/keelson/keelson/examples/internal/operator"
-	"github.com/keelson/keelson/internal/apptest"
-	"github.com/keelson/keelson/internal/controlplane"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/apptest"
+	"github.com/keelson/keelson/internal/testing/controlplane"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 // execute runs an application whose API server answers every request with 503.

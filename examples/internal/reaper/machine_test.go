@@ -16,8 +16,8 @@ import (
 	"github.com/keelson/keelson/examples/internal/chain"
 	"github.com/keelson/keelson/examples/internal/reaper"
 	"github.com/keelson/keelson/examples/internal/reaper/reapertest"
-	"github.com/keelson/keelson/internal/fakechain"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/fakechain"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 const (

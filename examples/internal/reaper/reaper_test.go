@@ -12,8 +12,8 @@ import (
 	"github.com/keelson/keelson/examples/internal/chain"
 	"github.com/keelson/keelson/examples/internal/reaper"
 	"github.com/keelson/keelson/examples/internal/reaper/reapertest"
-	"github.com/keelson/keelson/internal/fakechain"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/fakechain"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 // closedLeases returns a reaper of that many closed leases, numbered from 1, oldest first.

@@ -18,8 +18,8 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/keelson/keelson/internal/chaos"
-	"github.com/keelson/keelson/internal/controlplane"
+	"github.com/keelson/keelson/internal/suite/chaos"
+	"github.com/keelson/keelson/internal/testing/controlplane"
 )
 
 const (

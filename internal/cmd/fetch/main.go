@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/keelson/keelson/internal/controlplane"
+	"github.com/keelson/keelson/internal/testing/controlplane"
 )
 
 func main() {

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-const lists = "internal/mutants/breaks/*.txt"
+const lists = "internal/cmd/mutants/breaks/*.txt"
 
 // load reads every list.
 func load(root fs.FS) ([]mutant, error) {

@@ -12,7 +12,7 @@ import (
 )
 
 func TestEveryBreakStillAppliesAndNamesATest(t *testing.T) {
-	root := os.DirFS("../..")
+	root := os.DirFS("../../..")
 	mutants, err := load(root)
 	if err != nil {
 		t.Fatal(err)

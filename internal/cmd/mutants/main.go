@@ -1,7 +1,7 @@
 // Command mutants breaks the project's promises on purpose, one at a time, and
 // checks that a test notices each. Run it from the module's root:
 //
-//	go run ./internal/mutants [regexp]
+//	go run ./internal/cmd/mutants [regexp]
 //
 // The regexp selects breaks by their label, which is the name of their list and
 // then the promise, as in "leader: A term has no Deadline". The tree is never

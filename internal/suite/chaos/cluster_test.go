@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson/keelson/internal/controlplane"
+	"github.com/keelson/keelson/internal/testing/controlplane"
 )
 
 func TestMain(m *testing.M) {

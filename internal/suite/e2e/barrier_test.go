@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/barrier"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/testenv"
 	"github.com/keelson/keelson/requeue"
 )
 

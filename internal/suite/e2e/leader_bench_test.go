@@ -15,7 +15,7 @@ import (
 	typedv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/keelson/keelson/internal/controlplane"
+	"github.com/keelson/keelson/internal/testing/controlplane"
 )
 
 // These benchmarks take their own samples, so run them with -benchtime 1x. All

@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/keelson/keelson/internal/controlplane"
+	"github.com/keelson/keelson/internal/testing/controlplane"
 )
 
 // children are the programs that tests run as separate processes, by starting

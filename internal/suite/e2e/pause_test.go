@@ -16,9 +16,9 @@ import (
 
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/keelson/keelson/internal/controlplane"
-	"github.com/keelson/keelson/internal/daemon"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/controlplane"
+	"github.com/keelson/keelson/internal/testing/daemon"
+	"github.com/keelson/keelson/internal/testing/testenv"
 	"github.com/keelson/keelson/leader"
 	"github.com/keelson/keelson/requeue"
 )

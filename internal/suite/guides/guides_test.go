@@ -19,7 +19,7 @@ func TestGuidesShowCompiledCode(t *testing.T) {
 	}
 	squeeze := func(code string) string { return strings.Join(strings.Fields(code), " ") }
 	for guide, source := range map[string]string{"controller-runtime.md": "manager_test.go", "informers.md": "informers_test.go"} {
-		blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(read("../../docs/"+guide), -1)
+		blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(read("../../../docs/"+guide), -1)
 		if len(blocks) < 2 {
 			t.Errorf("%s lacks its before and after", guide)
 		}

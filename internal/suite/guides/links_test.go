@@ -17,7 +17,7 @@ var (
 )
 
 func TestLinksLeadSomewhere(t *testing.T) {
-	root := os.DirFS("../..")
+	root := os.DirFS("../../..")
 	pages, links := []string{"README.md"}, 0
 	for _, pattern := range []string{"docs/*.md", "examples/*/README.md"} {
 		more, _ := fs.Glob(root, pattern)

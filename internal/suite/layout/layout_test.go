@@ -16,7 +16,7 @@ import (
 
 const (
 	module = "github.com/keelson/keelson/"
-	root   = "../.."
+	root   = "../../.."
 )
 
 var core = []string{"barrier", "leader", "requeue", "lbwait", "fipalloc", "diffset"}

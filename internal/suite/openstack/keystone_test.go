@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/keelson/keelson/internal/apptest"
+	"github.com/keelson/keelson/internal/testing/apptest"
 )
 
 const password = "correct-horse"

@@ -15,7 +15,7 @@ import (
 
 	"github.com/keelson/keelson/fipalloc"
 	"github.com/keelson/keelson/fipalloc/fipalloctest"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 func (f *fixture) ensure(key, network, port string) (fipalloc.IP, error) {

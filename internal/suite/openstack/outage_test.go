@@ -6,7 +6,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/keelson/keelson/internal/apptest"
+	"github.com/keelson/keelson/internal/testing/apptest"
 )
 
 // Each write is the last thing that the cloud does before an outage, and its reply

@@ -24,8 +24,8 @@ import (
 
 	"github.com/keelson/keelson/fipalloc"
 	"github.com/keelson/keelson/fipalloc/neutron"
-	"github.com/keelson/keelson/internal/apptest"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/apptest"
+	"github.com/keelson/keelson/internal/testing/testenv"
 	"github.com/keelson/keelson/lbwait"
 	"github.com/keelson/keelson/lbwait/octavia"
 )

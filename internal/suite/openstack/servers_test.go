@@ -10,8 +10,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/keelson/keelson/internal/daemon"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/daemon"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 // servers are shared by all tests. Those that turn a knob must not be parallel.

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 const million = 1_000_000

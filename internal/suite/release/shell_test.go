@@ -15,7 +15,7 @@ import (
 const (
 	module  = "github.com/keelson/keelson"
 	version = "v0.99.0"
-	root    = "../.."
+	root    = "../../.."
 )
 
 // A shell runs commands in one directory, with one environment.

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 // Command builds an application, such as "lease-reaper". It gets an empty

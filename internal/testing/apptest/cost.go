@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson/keelson/internal/controlplane"
+	"github.com/keelson/keelson/internal/testing/controlplane"
 )
 
 // A Cost is what a process has used. Other load on the machine moves it far less

@@ -12,8 +12,8 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/keelson/keelson/internal/daemon"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/daemon"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 // Address returns a loopback host and port for an application to listen on.

@@ -7,8 +7,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/keelson/keelson/internal/daemon"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/daemon"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 // A Process is an application that runs beside a test.

@@ -18,8 +18,8 @@ import (
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
-	"github.com/keelson/keelson/internal/daemon"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/daemon"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 // A Plane is one API server and its etcd. It runs no controllers and no nodes.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 // StartDurable starts a plane of the caller's own from the binaries in bin. Its

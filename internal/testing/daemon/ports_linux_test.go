@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/keelson/keelson/internal/daemon"
+	"github.com/keelson/keelson/internal/testing/daemon"
 )
 
 // The kernel picks among some 7,000 ports, so without a reservation dozens of these would collide.

@@ -10,8 +10,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 	watchtools "k8s.io/client-go/tools/watch"
 
-	"github.com/keelson/keelson/internal/controlplane"
-	"github.com/keelson/keelson/internal/testenv"
+	"github.com/keelson/keelson/internal/testing/controlplane"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 // Observe calls see, in the background, with every version of every object that is

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/keelson/keelson/internal/relay"
+	"github.com/keelson/keelson/internal/testing/relay"
 )
 
 // A fault is over when strike returns: both replicas run, and all can be reached.
