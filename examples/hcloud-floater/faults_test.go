@@ -9,9 +9,9 @@ import (
 
 	"github.com/hetznercloud/hcloud-go/v2/hcloud/schema"
 
-	"github.com/keelson/keelson/internal/testing/apptest"
 	"github.com/keelson/keelson/internal/testing/apptest/faults"
 	"github.com/keelson/keelson/internal/testing/fakehcloud"
+	"github.com/keelson/keelson/internal/testing/process"
 )
 
 // Each Service's pod keeps moving to a new node. So an assign to any other Service's
@@ -49,7 +49,7 @@ func TestKillsAndOutagesSendNoAddressAstray(t *testing.T) {
 
 	faults.Run(t, faults.Application{
 		Account: w.account.Config, Namespace: w.ns, Lease: name,
-		Start: func(env []string, args ...string) *apptest.Process {
+		Start: func(env []string, args ...string) *process.TestProcess {
 			return w.exec(append(w.settings(), env...), append(args, "--hcloud-timeout=3s", "--hcloud-requests-per-hour=100000")...).Process
 		},
 		Outage: func(random *rand.Rand) func() {

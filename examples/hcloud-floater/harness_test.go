@@ -21,6 +21,7 @@ import (
 	"github.com/keelson/keelson/internal/testing/controlplane"
 	"github.com/keelson/keelson/internal/testing/crds"
 	"github.com/keelson/keelson/internal/testing/fakehcloud"
+	"github.com/keelson/keelson/internal/testing/process"
 	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
@@ -83,7 +84,7 @@ func (w *world) must(_ any, err error) {
 
 // A replica is the built binary, with a way of its own to the fake.
 type replica struct {
-	*apptest.Process
+	*process.TestProcess
 	writes atomic.Int32
 }
 
@@ -113,7 +114,7 @@ func (w *world) exec(env []string, args ...string) *replica {
 		"HCLOUD_ENDPOINT=" + api.URL + "/v1", "KUBECONFIG=" + controlplane.Kubeconfig(w.tb, w.account.Config),
 		"HCLOUD_IP_FLOATER_METALLB_NAMESPACE=" + w.ns,
 	}, env)
-	r.Process = apptest.Start(w.tb, cmd)
+	r.TestProcess = process.StartForTest(w.tb, cmd)
 	w.tb.Cleanup(func() {
 		if r.Kill(); r.Count(fakehcloud.Token[4:14]) > 0 {
 			w.tb.Error("the output shows the token")

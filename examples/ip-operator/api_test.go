@@ -108,7 +108,7 @@ func TestAClientThatNeverClosesABodyNeitherHangsNorReachesKubernetes(t *testing.
 		r.awaitStatus(r.api+"/barrier", http.StatusOK)
 
 		// Like the provider's, it reads one JSON value where it expects one, and nothing else.
-		client := &http.Client{Transport: &http.Transport{MaxConnsPerHost: 2}, Timeout: testenv.Patience}
+		client := &http.Client{Transport: &http.Transport{MaxConnsPerHost: 2}, Timeout: testenv.Timeout}
 		call := func(path string, into any) int {
 			request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+r.api+path, nil)
 			must(t, err)

@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/keelson/keelson/internal/testing/apptest"
 	"github.com/keelson/keelson/internal/testing/apptest/faults"
+	"github.com/keelson/keelson/internal/testing/process"
 )
 
 // A ledger compares the Services with the endpoints that are declared. No key may
@@ -110,10 +110,10 @@ func TestKillsAndOutagesChangeNoAddress(t *testing.T) {
 
 	faults.Run(t, faults.Application{
 		Account: w.account, Namespace: "akash-services", Lease: "ip-operator",
-		Start: func(env []string, args ...string) *apptest.Process {
+		Start: func(env []string, args ...string) *process.TestProcess {
 			cmd := w.prepare().cmd
 			cmd.Args, cmd.Env = slices.Concat(cmd.Args, args, []string{"--retry-delay=200ms", "--listen=127.0.0.1:0", "--metrics-address="}), append(cmd.Env, env...)
-			return apptest.Start(t, cmd)
+			return process.StartForTest(t, cmd)
 		},
 		Outage: func(*rand.Rand) func() {
 			w.metalLB.paused.Store(true)

@@ -15,12 +15,13 @@ import (
 	"github.com/keelson/keelson/examples/internal/akash"
 	"github.com/keelson/keelson/internal/testing/apptest"
 	"github.com/keelson/keelson/internal/testing/controlplane"
+	"github.com/keelson/keelson/internal/testing/process"
 	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 // A replica is the built binary.
 type replica struct {
-	*apptest.Process
+	*process.TestProcess
 	w            *world
 	cmd          *exec.Cmd
 	api, metrics string // their hosts and ports
@@ -72,7 +73,7 @@ func (r *replica) proxied() *rest.Config {
 
 func (r *replica) launch(cluster *rest.Config, args ...string) {
 	r.cmd.Args = append(append(r.cmd.Args, args...), "--kubeconfig="+controlplane.Kubeconfig(r.w, cluster))
-	r.Process = apptest.Start(r.w, r.cmd)
+	r.TestProcess = process.StartForTest(r.w, r.cmd)
 }
 
 func (r *replica) get(path string) apptest.Answer { return apptest.Get(r.w, r.api+path) }

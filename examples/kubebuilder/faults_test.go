@@ -15,6 +15,7 @@ import (
 	"github.com/keelson/keelson/internal/testing/apptest"
 	"github.com/keelson/keelson/internal/testing/apptest/faults"
 	"github.com/keelson/keelson/internal/testing/controlplane"
+	"github.com/keelson/keelson/internal/testing/process"
 )
 
 // Each checksum that is written must be that of the data beside it, and no write may
@@ -47,10 +48,10 @@ func TestKillsAndOutagesLoseNoChange(t *testing.T) {
 
 	faults.Run(t, faults.Application{
 		Account: account.Config, Namespace: c.namespace, Lease: "kubebuilder",
-		Start: func(env []string, args ...string) *apptest.Process {
+		Start: func(env []string, args ...string) *process.TestProcess {
 			cmd := apptest.Command(t, "kubebuilder", args...)
 			cmd.Env = append(cmd.Env, env...)
-			return apptest.Start(t, cmd)
+			return process.StartForTest(t, cmd)
 		},
 		Change: func(random *rand.Rand) {
 			name := fmt.Sprint("object-", random.IntN(6))

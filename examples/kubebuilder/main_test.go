@@ -7,6 +7,7 @@ import (
 
 	"github.com/keelson/keelson/internal/testing/apptest"
 	"github.com/keelson/keelson/internal/testing/controlplane"
+	"github.com/keelson/keelson/internal/testing/process"
 	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
@@ -18,7 +19,7 @@ func TestBinaryWorksUnderItsManifestsAndReleasesOnSIGTERM(t *testing.T) {
 	account.GrantBound(t, manifests, c.namespace)
 	address := apptest.Address(t)
 
-	operator := apptest.Start(t, apptest.Command(t, "kubebuilder",
+	operator := process.StartForTest(t, apptest.Command(t, "kubebuilder",
 		"--kubeconfig", controlplane.Kubeconfig(t, account.Config), "--metrics-address", address,
 		"--leader-elect", "--leader-elect-namespace", c.namespace))
 	testenv.Eventually(t, "it is ready", func() bool { return ready(t, address) })

@@ -9,6 +9,7 @@ import (
 	"github.com/keelson/keelson/examples/internal/reaper"
 	"github.com/keelson/keelson/internal/testing/apptest"
 	"github.com/keelson/keelson/internal/testing/fakechain"
+	"github.com/keelson/keelson/internal/testing/process"
 	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
@@ -19,7 +20,7 @@ func BenchmarkPass(b *testing.B) {
 	scale := testenv.Scale(b)
 	leases, closing, target := 2000*scale, 20*scale, time.Duration(scale)*20*time.Second
 	r := newRig(b, "", "v1beta5")
-	testenv.Binary(b, "examples/lease-reaper") // Or the first pass would be timed with its build.
+	process.Binary(b, "examples/lease-reaper") // Or the first pass would be timed with its build.
 	added := 0
 	add := func(n int, lease fakechain.Lease) []akash.LeaseID {
 		ids := make([]akash.LeaseID, n)

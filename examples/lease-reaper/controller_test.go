@@ -13,11 +13,12 @@ import (
 	"github.com/keelson/keelson/examples/internal/reaper/reapertest"
 	"github.com/keelson/keelson/internal/testing/apptest"
 	"github.com/keelson/keelson/internal/testing/fakechain"
+	"github.com/keelson/keelson/internal/testing/process"
 	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 // replica starts a controller, and returns a function that waits for one of its pages to say something.
-func (r *rig) replica(args ...string) (p *apptest.Process, await func(path, text string)) {
+func (r *rig) replica(args ...string) (p *process.TestProcess, await func(path, text string)) {
 	address := apptest.Address(r)
 	return r.start(append(args, "--apply", "--interval=1s", "--metrics-address="+address)...), func(path, text string) {
 		r.Helper()

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keelson/keelson/internal/testing/apptest"
 	"github.com/keelson/keelson/internal/testing/controlplane"
+	"github.com/keelson/keelson/internal/testing/process"
 )
 
 func TestTheServerAcceptsTheManifests(t *testing.T) {
@@ -32,6 +32,6 @@ func TestTheShippedSettingsAreADryRun(t *testing.T) {
 			cmd.Env = append(cmd.Env, strings.TrimSpace(line))
 		}
 	}
-	apptest.Run(t, cmd, 0).Says("Dry run: nothing was deleted. Add --apply to remove 1 lease.")
+	process.Run(t, cmd, 0).Says("Dry run: nothing was deleted. Add --apply to remove 1 lease.")
 	r.intact(id)
 }

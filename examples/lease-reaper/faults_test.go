@@ -9,9 +9,9 @@ import (
 
 	"github.com/keelson/keelson/examples/internal/akash"
 	"github.com/keelson/keelson/examples/internal/reaper"
-	"github.com/keelson/keelson/internal/testing/apptest"
 	"github.com/keelson/keelson/internal/testing/apptest/faults"
 	"github.com/keelson/keelson/internal/testing/fakechain"
+	"github.com/keelson/keelson/internal/testing/process"
 )
 
 // Nothing puts a deleted object back, so one that is still there when its lease
@@ -26,10 +26,10 @@ func TestKillsAndOutagesCostNoLiveLeaseAnything(t *testing.T) {
 
 	faults.Run(t, faults.Application{
 		Account: r.account, Namespace: r.namespace, Lease: "lease-reaper",
-		Start: func(env []string, args ...string) *apptest.Process {
+		Start: func(env []string, args ...string) *process.TestProcess {
 			cmd := r.command(append(args, "--apply", "--interval=1s", "--node-timeout=10s")...)
 			cmd.Env = append(cmd.Env, env...)
-			return apptest.Start(t, cmd)
+			return process.StartForTest(t, cmd)
 		},
 		Outage: func(random *rand.Rand) func() {
 			kind := random.IntN(3)

@@ -10,8 +10,8 @@ import (
 
 	"github.com/keelson/keelson/examples/internal/akash"
 	"github.com/keelson/keelson/examples/internal/reaper"
-	"github.com/keelson/keelson/internal/testing/apptest"
 	"github.com/keelson/keelson/internal/testing/fakechain"
+	"github.com/keelson/keelson/internal/testing/process"
 )
 
 // Each test here is a way in which a paying tenant's workload could be deleted.
@@ -217,7 +217,7 @@ func TestALyingNodeIsLimited(t *testing.T) {
 		r.apply(0, flag, "--max-deletions=1").rules(reaper.Doubt, ids[:4]...).rules(reaper.Removed, ids[4]).says(" witness=127.0.0.1:")
 		r.intact(ids[:4]...)
 
-		apptest.Run(r, r.command("--once", "--max-deletions=1"), 0).Says("--max-deletions leaves 3 closed leases", "to remove 1 lease.")
+		process.Run(r, r.command("--once", "--max-deletions=1"), 0).Says("--max-deletions leaves 3 closed leases", "to remove 1 lease.")
 		r.apply(0, "--max-deletions=1").rules(reaper.Removed, ids[0]).rules(reaper.Deferred, ids[1:4]...)
 		r.intact(ids[1:4]...)
 	})

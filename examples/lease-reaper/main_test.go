@@ -10,10 +10,10 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/keelson/keelson/examples/internal/reaper"
-	"github.com/keelson/keelson/internal/testing/apptest"
 	"github.com/keelson/keelson/internal/testing/controlplane"
 	"github.com/keelson/keelson/internal/testing/crds"
 	"github.com/keelson/keelson/internal/testing/fakechain"
+	"github.com/keelson/keelson/internal/testing/process"
 	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
@@ -42,11 +42,11 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		good + "--output=json":                "--output needs --once",
 		good + "--once --kubeconfig=/missing": "--kubeconfig",
 	} {
-		if res := apptest.Run(t, program(t, strings.Fields(args)...), 2).Says(want); strings.Contains(res.Stderr, "hunter2") {
+		if res := process.Run(t, program(t, strings.Fields(args)...), 2).Says(want); strings.Contains(res.Stderr, "hunter2") {
 			t.Errorf("it repeats a password: %s", res.Stderr)
 		}
 	}
-	apptest.Run(t, program(t, "--help"), 0).Says("Examples:", "--max-deletions", "LEASE_REAPER_")
+	process.Run(t, program(t, "--help"), 0).Says("Examples:", "--max-deletions", "LEASE_REAPER_")
 	if node.Requests() > 0 {
 		t.Error("the node was asked")
 	}
@@ -79,7 +79,7 @@ func TestWaysToNameTheNode(t *testing.T) {
 		cmd := program(t, "--once", "--provider", " "+strings.ToUpper(r.provider)+"\n", "--chain-id", fakechain.ChainID,
 			"--kubeconfig", r.kubeconfig, "--manifest-namespace", r.namespace)
 		cmd.Env = append(cmd.Env, strings.Fields(variables)...)
-		res := apptest.Run(t, cmd, status).Says([]string{"would-remove", "node 127.0.0.1:"}[status])
+		res := process.Run(t, cmd, status).Says([]string{"would-remove", "node 127.0.0.1:"}[status])
 		if strings.Contains(res.Stdout+res.Stderr, "hunter2") {
 			t.Errorf("%s: it repeats a secret: %s%s", variables, res.Stdout, res.Stderr)
 		}

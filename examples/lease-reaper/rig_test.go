@@ -21,6 +21,7 @@ import (
 	"github.com/keelson/keelson/internal/testing/controlplane"
 	"github.com/keelson/keelson/internal/testing/crds"
 	"github.com/keelson/keelson/internal/testing/fakechain"
+	"github.com/keelson/keelson/internal/testing/process"
 )
 
 func TestMain(m *testing.M) { controlplane.Main(m) }
@@ -126,14 +127,14 @@ func (r *rig) command(args ...string) *exec.Cmd {
 	}, args...)...)
 }
 
-func (r *rig) start(args ...string) *apptest.Process {
+func (r *rig) start(args ...string) *process.TestProcess {
 	r.Helper()
-	return apptest.Start(r, r.command(args...))
+	return process.StartForTest(r, r.command(args...))
 }
 
 // A result is one run, with its report.
 type result struct {
-	*apptest.Result
+	*process.Result
 	tb     testing.TB
 	report reaper.Report
 	byID   map[akash.LeaseID]*reaper.Finding
@@ -142,7 +143,7 @@ type result struct {
 // apply makes one pass that may delete.
 func (r *rig) apply(status int, args ...string) *result {
 	r.Helper()
-	run := apptest.Run(r, r.command(append([]string{"--once", "--apply", "--output=json"}, args...)...), status)
+	run := process.Run(r, r.command(append([]string{"--once", "--apply", "--output=json"}, args...)...), status)
 	res := &result{Result: run, tb: r, byID: map[akash.LeaseID]*reaper.Finding{}}
 	if res.Stdout != "" {
 		r.must(json.Unmarshal([]byte(res.Stdout), &res.report))

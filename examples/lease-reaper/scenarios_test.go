@@ -14,8 +14,8 @@ import (
 
 	"github.com/keelson/keelson/examples/internal/akash"
 	"github.com/keelson/keelson/examples/internal/reaper"
-	"github.com/keelson/keelson/internal/testing/apptest"
 	"github.com/keelson/keelson/internal/testing/fakechain"
+	"github.com/keelson/keelson/internal/testing/process"
 	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
@@ -28,7 +28,7 @@ func replayDangling(r *rig) (a, b akash.LeaseID) {
 	r.provider = "akash143ypn84kuf379tv9wvcxsmamhj83d5pg2rfc8v"
 	a, b = r.lease(26084, closed), r.lease(26062, fakechain.Lease{State: "insufficient_funds", CreatedAt: 100, ClosedOn: 300})
 
-	dry := apptest.Run(r, r.command("--once"), 0).Says(reportedNamespaces...).Says("1 namespace, 1 manifest, 1 host, 1 IP, 2 GPUs", "would-remove")
+	dry := process.Run(r, r.command("--once"), 0).Says(reportedNamespaces...).Says("1 namespace, 1 manifest, 1 host, 1 IP, 2 GPUs", "would-remove")
 	if !strings.HasSuffix(dry.Stdout, "\nDry run: nothing was deleted. Add --apply to remove 2 leases.\n") || dry.Stderr != "" || r.writes.Load() != 0 {
 		r.Errorf("the dry run made %d writes:\n%s%s", r.writes.Load(), dry.Stdout, dry.Stderr)
 	}
@@ -94,7 +94,7 @@ func TestACrashAfterAnyStepIsFinished(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "node", "v1beta5")
 	for step := range reaper.Kinds {
-		id, started := r.lease(step+1, closed), make(chan *apptest.Process, 1)
+		id, started := r.lease(step+1, closed), make(chan *process.TestProcess, 1)
 		var deletes atomic.Int32
 		r.intercept(func(w http.ResponseWriter, req *http.Request, server http.Handler) {
 			if req.Method == http.MethodDelete && int(deletes.Add(1)) == step+1 {

@@ -16,7 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keelson/keelson/internal/testing/controlplane"
-	"github.com/keelson/keelson/internal/testing/daemon"
+	"github.com/keelson/keelson/internal/testing/process"
 	"github.com/keelson/keelson/internal/testing/relay"
 )
 
@@ -100,7 +100,7 @@ func (n *node) impair(faults []Fault) {
 	}
 }
 
-func (n *node) start(l *link) (process, error) {
+func (n *node) start(l *link) (instance, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -121,12 +121,12 @@ func (n *node) start(l *link) (process, error) {
 	cmd.ExtraFiles = []*os.File{theirs}
 	// client-go finds a dead connection by HTTP/2 pings, so those run five times as fast too.
 	cmd.Env = append(os.Environ(), ordersVariable+"="+string(orders), "HTTP2_READ_IDLE_TIMEOUT_SECONDS=6", "HTTP2_PING_TIMEOUT_SECONDS=3")
-	d, err := daemon.Start(cmd, filepath.Join(n.dir, fmt.Sprintf("%s-%c.log", n.operator, 'a'+l.replica)))
+	p, err := process.Start(cmd, filepath.Join(n.dir, fmt.Sprintf("%s-%c.log", n.operator, 'a'+l.replica)))
 	if err != nil {
 		_ = ours.Close()
 		return nil, err
 	}
-	c := &child{daemon: d, served: make(chan struct{})}
+	c := &child{process: p, served: make(chan struct{})}
 	go func() {
 		defer close(c.served)
 		l.serve(ours)
@@ -150,16 +150,16 @@ func socketPair() (a, b *os.File, err error) {
 
 // A child is a real process.
 type child struct {
-	daemon *daemon.Daemon
-	served chan struct{}
+	process *process.Process
+	served  chan struct{}
 }
 
 var signals = map[Kind]syscall.Signal{Kill: syscall.SIGKILL, Terminate: syscall.SIGTERM, Pause: syscall.SIGSTOP, resume: syscall.SIGCONT}
 
-func (c *child) signal(kind Kind) { _ = c.daemon.Signal(signals[kind]) } // It may have exited.
+func (c *child) signal(kind Kind) { _ = c.process.Signal(signals[kind]) } // It may have exited.
 
 func (c *child) wait() (time.Time, int) {
-	status, at := c.daemon.ExitCode(), time.Now()
+	status, at := c.process.ExitCode(), time.Now()
 	<-c.served
 	return at, status
 }

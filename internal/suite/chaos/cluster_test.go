@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/internal/testing/controlplane"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) {
@@ -66,7 +67,7 @@ func scheduleOfEveryKind(n int) (seed uint64, schedule []Burst) {
 func TestCheckerFailsOnARealOverlap(t *testing.T) {
 	t.Parallel()
 	// A busy host can delay the standby until the old leader has given up.
-	for deadline := time.Now().Add(2 * patience); time.Now().Before(deadline); {
+	for deadline := time.Now().Add(2 * testenv.Timeout); time.Now().Before(deadline); {
 		r := playForReal(t, Plan{Operators: []Operator{ClientGoRelease}, Schedule: []Burst{deletedUnderALeaderCutOff}})
 		if r.Count(OneTerm) > 0 && r.Count(NoStale) > 0 && r.Count(NoRestart) > 0 {
 			return

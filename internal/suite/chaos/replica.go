@@ -7,17 +7,19 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 // A machine runs one replica's processes, one after another.
 type machine interface {
-	start(*link) (process, error)
+	start(*link) (instance, error)
 	// impair gives the way to the API server exactly these faults.
 	impair([]Fault)
 }
 
-// A process is one life of a replica.
-type process interface {
+// An instance is one process of a replica, real or simulated.
+type instance interface {
 	// signal sends the signal of a Kill, a Terminate or a Pause, or a resume.
 	signal(Kind)
 	// wait returns when and how the process exited, once all that it sent has arrived.
@@ -43,7 +45,7 @@ type replica struct {
 
 // A life is a process, and what has been done to it.
 type life struct {
-	process
+	instance
 	name   string
 	gone   chan struct{} // closed once its exit is recorded
 	next   chan struct{} // closed when its successor may start; nil unless it was asked to exit
@@ -55,7 +57,7 @@ func (r *replica) supervise(ctx context.Context) error {
 	for n := 1; ctx.Err() == nil; n++ {
 		l := &life{name: fmt.Sprintf("%c%d", 'a'+r.index, n), gone: make(chan struct{})}
 		var err error
-		if l.process, err = r.machine.start(&link{receiver: r.receiver, replica: r.index, process: l.name, lost: &r.lost}); err != nil {
+		if l.instance, err = r.machine.start(&link{receiver: r.receiver, replica: r.index, process: l.name, lost: &r.lost}); err != nil {
 			return err
 		}
 		r.mu.Lock()
@@ -100,7 +102,7 @@ func (r *replica) strike(ctx context.Context, f Fault, began func()) (process st
 // seize waits for a process that has not been asked to exit, and calls f on it
 // with the lock held. So no signal of a schedule is wasted.
 func (r *replica) seize(ctx context.Context, f func(*life)) (l *life, err error) {
-	err = until(ctx, "a process to signal", func() bool {
+	err = waitFor(ctx, "a process to signal", func() bool {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if l = r.life; l == nil || l.next != nil {
@@ -127,8 +129,8 @@ func (r *replica) end(ctx context.Context, f Fault, began func()) (string, error
 	select {
 	case <-l.gone:
 		return l.name, nil
-	case <-time.After(patience):
-		return l.name, fmt.Errorf("%s has not exited %v after %s", l.name, patience, f.Kind)
+	case <-time.After(testenv.Timeout):
+		return l.name, fmt.Errorf("%s has not exited %v after %s", l.name, testenv.Timeout, f.Kind)
 	}
 }
 

@@ -12,9 +12,6 @@ import (
 	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
-// patience bounds every wait. It detects a hang, and says nothing about speed.
-const patience = testenv.Patience
-
 // A Plan says what to run. The operators run side by side, each on a Lease of its
 // own, so that all meet the same faults at the same moments.
 type Plan struct {
@@ -141,7 +138,7 @@ func (p *player) inject(ctx context.Context, fault Fault) error {
 		return p.eachFleet(func(f *fleet) error {
 			// The server may be down, or the Lease already gone.
 			in := Injection{Kind: fault.Kind, Replica: everyone}
-			err := until(ctx, "a Lease to delete", func() bool {
+			err := waitFor(ctx, "a Lease to delete", func() bool {
 				in.From = time.Now()
 				return p.site.deleteLease(ctx, f.Operator) == nil
 			})
@@ -170,7 +167,7 @@ func (f *fleet) record(in Injection) {
 // calm waits until a replica, or any, has reconciled every key afresh.
 func (f *fleet) calm(ctx context.Context, replica int) error {
 	c := Calm{Span: Span{From: time.Now()}, Replica: replica, Wanted: f.wantedKeys()}
-	err := until(ctx, "recovery", func() bool {
+	err := waitFor(ctx, "recovery", func() bool {
 		c.Addresses, c.To = f.addresses(), time.Now()
 		return f.over(c)
 	})
@@ -206,14 +203,11 @@ func (f *fleet) rollCall(ctx context.Context) error {
 
 func sleep(ctx context.Context, d time.Duration) { alarm.Sleep(ctx, d) }
 
-func until(ctx context.Context, what string, condition func() bool) error {
-	for deadline := time.Now().Add(patience); !condition(); {
-		if !alarm.Sleep(ctx, 100*time.Millisecond) {
-			return ctx.Err()
-		}
-		if time.Now().After(deadline) {
-			return fmt.Errorf("gave up waiting for %s", what)
-		}
+// waitFor polls condition, and names what it waited for if the time runs out.
+func waitFor(ctx context.Context, what string, condition func() bool) error {
+	err := testenv.Poll(ctx, 100*time.Millisecond, testenv.Timeout, condition)
+	if errors.Is(err, testenv.ErrGaveUp) {
+		return fmt.Errorf("%w for %s", err, what)
 	}
-	return nil
+	return err
 }

@@ -141,7 +141,7 @@ func (m *simulatedMachine) rewire() {
 	}
 }
 
-func (m *simulatedMachine) start(l *link) (process, error) {
+func (m *simulatedMachine) start(l *link) (instance, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	p := &simulatedProcess{link: l, machine: m, api: m.server.Client(), cancel: cancel, exited: make(chan int, 2)}
 	m.change(func() { m.api, m.dirty = p.api, true })

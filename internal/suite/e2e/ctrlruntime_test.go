@@ -196,7 +196,7 @@ func TestShutdownDrainsWithTheCacheUpAndThenReleases(t *testing.T) {
 		started <- ctx
 		<-finish
 		return ctrl.Result{}, nil
-	}), testenv.Patience).start()
+	}), testenv.Timeout).start()
 	term := testenv.Receive(t, "a reconcile", started)
 	m.run.Cancel()
 	wantEnd(t, term, context.Canceled)

@@ -8,7 +8,6 @@ import (
 	"log"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -17,8 +16,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/keelson/keelson/internal/testing/controlplane"
-	"github.com/keelson/keelson/internal/testing/daemon"
-	"github.com/keelson/keelson/internal/testing/testenv"
+	"github.com/keelson/keelson/internal/testing/process"
 	"github.com/keelson/keelson/leader"
 	"github.com/keelson/keelson/requeue"
 )
@@ -65,21 +63,16 @@ func TestLeaderWokenFromSIGSTOPStartsNothing(t *testing.T) {
 	e := newElection(t)
 	cmd := exec.CommandContext(t.Context(), os.Args[0], controlplane.Kubeconfig(t, e.api), e.namespace)
 	cmd.Env = append(os.Environ(), "KEELSON_CHILD=pause", "GOMAXPROCS=1")
-	child, err := daemon.Start(cmd, filepath.Join(t.TempDir(), "log"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(child.Kill)
-	testenv.Eventually(t, "the child works", func() bool { return strings.Contains(child.Output(), "reconciling 0") })
+	child := process.StartForTest(t, cmd)
+	child.Says("reconciling 0")
 
 	b := e.keelson().start()
 	b.leads()
 	if err := child.Signal(syscall.SIGCONT); err != nil {
 		t.Fatal(err)
 	}
-	testenv.Eventually(t, "the child stands by", func() bool {
-		return strings.Contains(child.Output(), "term ended") && strings.Contains(child.Output(), "standing by")
-	})
+	child.Says("term ended")
+	child.Says("standing by")
 	if out := child.Output(); strings.Count(out, "reconciling") != 1 || e.holder() != b.Status().Identity {
 		t.Errorf("the holder is %q, and the child wrote:\n%s", e.holder(), out)
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
 
 	"github.com/keelson/keelson/internal/testing/apptest"
+	"github.com/keelson/keelson/internal/testing/process"
 	"github.com/keelson/keelson/internal/testing/testenv"
 	"github.com/keelson/keelson/lbwait"
 )
@@ -40,7 +41,7 @@ func (f *fixture) commandWithoutACloud(args string) *exec.Cmd {
 // run checks the exit status and that the output has the text, and returns stdout.
 func (f *fixture) run(args string, status int, text string) string {
 	f.t.Helper()
-	return strings.TrimSpace(apptest.Run(f.t, f.command(args), status).Says(text).Stdout)
+	return strings.TrimSpace(process.Run(f.t, f.command(args), status).Says(text).Stdout)
 }
 
 func (f *fixture) named() []loadbalancers.LoadBalancer {

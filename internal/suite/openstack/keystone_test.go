@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/keelson/keelson/internal/testing/apptest"
+	"github.com/keelson/keelson/internal/testing/process"
 )
 
 const password = "correct-horse"
@@ -58,7 +58,7 @@ func TestKeystoneLoginAndTokenExpiry(t *testing.T) {
 		t.Helper()
 		cmd := f.commandWithoutACloud(args)
 		cmd.Env = append(cmd.Env, env...)
-		apptest.Run(t, cmd, status).Says(text)
+		process.Run(t, cmd, status).Says(text)
 	}
 	openrc := []string{
 		"OS_AUTH_URL=" + f.url + "v3", "OS_USERNAME=user", "OS_PASSWORD=" + password, "OS_PROJECT_NAME=project",

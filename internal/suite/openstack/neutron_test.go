@@ -145,7 +145,7 @@ func TestRacingAllocatorsAgreeOnOneAddress(t *testing.T) {
 	ips := make([]fipalloc.IP, 3)
 	for i := range ips {
 		racing.Go(func() {
-			a, err := fipalloc.New(f.neutron, fipalloc.Config{Owner: f.name, CallTimeout: testenv.Patience, Logger: testenv.Quiet})
+			a, err := fipalloc.New(f.neutron, fipalloc.Config{Owner: f.name, CallTimeout: testenv.Timeout, Logger: testenv.Quiet})
 			if err == nil {
 				ips[i], err = a.Ensure(t.Context(), "key", fipalloc.Spec{Pool: servers.env["EXTERNAL_NETWORK_ID"], Target: port})
 			}

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/keelson/keelson/internal/testing/apptest"
+	"github.com/keelson/keelson/internal/testing/process"
 )
 
 // Each write is the last thing that the cloud does before an outage, and its reply
@@ -34,7 +34,7 @@ func TestAnOutageAtEachWriteRepeatsNone(t *testing.T) {
 	})
 	untilDone := func(args string, writes int) {
 		for failures := 0; ; failures++ {
-			p := apptest.Start(t, f.command(args))
+			p := process.StartForTest(t, f.command(args))
 			if status := p.ExitCode(); status == 0 {
 				break
 			} else if status != 1 || p.Count("503") == 0 && p.Count("EOF") == 0 || failures > 4*writes {

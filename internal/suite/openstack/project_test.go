@@ -92,9 +92,9 @@ func inProject(t *testing.T, project string) *fixture {
 
 	var errs [4]error
 	f.octavia, errs[0] = octavia.New(f.api)
-	f.waiter, errs[1] = lbwait.New(f.octavia, lbwait.Config{MinInterval: 200 * time.Millisecond, CallTimeout: testenv.Patience})
+	f.waiter, errs[1] = lbwait.New(f.octavia, lbwait.Config{MinInterval: 200 * time.Millisecond, CallTimeout: testenv.Timeout})
 	f.neutron, errs[2] = neutron.New(f.api, project)
-	f.ips, errs[3] = fipalloc.New(f.neutron, fipalloc.Config{Owner: f.name, CallTimeout: testenv.Patience, Logger: testenv.Quiet})
+	f.ips, errs[3] = fipalloc.New(f.neutron, fipalloc.Config{Owner: f.name, CallTimeout: testenv.Timeout, Logger: testenv.Quiet})
 	must(t, errors.Join(errs[:]...))
 	return f
 }

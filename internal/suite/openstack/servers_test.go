@@ -10,7 +10,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/keelson/keelson/internal/testing/daemon"
+	"github.com/keelson/keelson/internal/testing/process"
 	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
@@ -28,7 +28,7 @@ func TestMain(m *testing.M) {
 	if servers.stop != nil {
 		servers.stop()
 	}
-	testenv.RemoveBinaries()
+	process.RemoveBinaries()
 }
 
 func needServers(t *testing.T) {
@@ -46,7 +46,7 @@ func needServers(t *testing.T) {
 }
 
 func startServers() (err error) {
-	ports, err := daemon.FreePorts(2)
+	ports, err := process.FreePorts(2)
 	if err != nil {
 		return err
 	}
@@ -54,17 +54,17 @@ func startServers() (err error) {
 		return err
 	}
 	// The pipe closes however this process ends, so the servers never outlive it.
-	janitor := exec.CommandContext(context.Background(), "bash", "-c", `trap "" INT TERM; read -r; bash up.sh down "$0"; rm -r "$0"`, servers.dir)
-	pipe, err := janitor.StdinPipe()
+	cleanup := exec.CommandContext(context.Background(), "bash", "-c", `trap "" INT TERM; read -r; bash up.sh down "$0"; rm -r "$0"`, servers.dir)
+	pipe, err := cleanup.StdinPipe()
 	if err != nil {
 		return err
 	}
-	if err := janitor.Start(); err != nil {
+	if err := cleanup.Start(); err != nil {
 		return err
 	}
 	servers.stop = func() {
 		_ = pipe.Close()
-		_ = janitor.Wait()
+		_ = cleanup.Wait()
 	}
 
 	up := exec.CommandContext(context.Background(), "bash", "up.sh", "up", servers.dir)

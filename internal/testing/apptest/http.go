@@ -12,7 +12,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/keelson/keelson/internal/testing/daemon"
+	"github.com/keelson/keelson/internal/testing/process"
 	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
@@ -22,7 +22,7 @@ func Address(tb testing.TB) string { return Addresses(tb, 1)[0] }
 // Addresses is [Address] for n that differ.
 func Addresses(tb testing.TB, n int) (addresses []string) {
 	tb.Helper()
-	ports, err := daemon.FreePorts(n)
+	ports, err := process.FreePorts(n)
 	must(tb, err)
 	for _, port := range ports {
 		addresses = append(addresses, fmt.Sprint("127.0.0.1:", port))
@@ -37,7 +37,7 @@ type Answer struct {
 	Body   string
 }
 
-var noRedirects = &http.Client{Timeout: testenv.Patience, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+var noRedirects = &http.Client{Timeout: testenv.Timeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 
 // Call makes one request to a host, port and path. It follows no redirect.
 func Call(tb testing.TB, method, target string) Answer {

@@ -9,7 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/keelson/keelson/internal/testing/daemon"
+	"github.com/keelson/keelson/internal/testing/process"
 	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
@@ -25,23 +25,17 @@ func (p *Plane) RunNamespaceController(tb testing.TB) (awaitGone func(tb testing
 	if err != nil {
 		testenv.Missing(tb, "kube-controller-manager", "put it beside kube-apiserver, as conda-forge's kubernetes-server does")
 	}
-	manager, err := daemon.Start(exec.CommandContext(tb.Context(), binary,
+	manager := process.StartForTest(tb, exec.CommandContext(tb.Context(), binary,
 		"--kubeconfig="+Kubeconfig(tb, p.Admin), "--controllers=namespace", "--leader-elect=false",
 		"--secure-port=0", "--bind-address=127.0.0.1",
-	), filepath.Join(tb.TempDir(), "kube-controller-manager.log"))
-	if err != nil {
-		tb.Fatal(err)
-	}
-	tb.Cleanup(manager.Kill)
+	))
 
 	return func(tb testing.TB, namespaces ...string) {
 		tb.Helper()
 		for _, name := range namespaces {
 			testenv.Eventually(tb, "the namespace "+name+" is gone", func() bool {
-				select {
-				case <-manager.Exited():
-					tb.Fatalf("kube-controller-manager exited:\n%s", manager.Output())
-				default:
+				if err := manager.CheckRunning(); err != nil {
+					tb.Fatal(err)
 				}
 				ns, err := p.Client.CoreV1().Namespaces().Get(tb.Context(), name, metav1.GetOptions{})
 				if err == nil && ns.Status.Phase != corev1.NamespaceTerminating {

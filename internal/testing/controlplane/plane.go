@@ -18,7 +18,7 @@ import (
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
-	"github.com/keelson/keelson/internal/testing/daemon"
+	"github.com/keelson/keelson/internal/testing/process"
 	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
@@ -32,7 +32,7 @@ type Plane struct {
 	bin, dir                       string
 	durable                        bool
 	etcdPort, peerPort, serverPort int
-	etcd, server                   *daemon.Daemon
+	etcd, server                   *process.Process
 }
 
 // start starts a plane from the binaries in bin.
@@ -62,7 +62,7 @@ func (p *Plane) path(name string) string { return filepath.Join(p.dir, name) }
 
 // prepare picks the ports and writes the credentials.
 func (p *Plane) prepare() error {
-	ports, err := daemon.FreePorts(3)
+	ports, err := process.FreePorts(3)
 	if err != nil {
 		return err
 	}
@@ -132,15 +132,15 @@ func (p *Plane) serverReady(ctx context.Context) error {
 	return p.Client.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
 }
 
-func (p *Plane) launch(name string, ready func(context.Context) error, args ...string) (*daemon.Daemon, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
+func (p *Plane) launch(name string, ready func(context.Context) error, args ...string) (*process.Process, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), testenv.Timeout)
 	defer cancel()
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), filepath.Join(p.bin, name), args...)
-	d, err := daemon.Start(cmd, p.path(name+".log"))
+	server, err := process.Start(cmd, p.path(name+".log"))
 	if err != nil {
 		return nil, fmt.Errorf("start %s: %w", name, err)
 	}
-	return d, d.Await(ctx, ready)
+	return server, server.Await(ctx, ready)
 }
 
 func loopback(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }

@@ -26,7 +26,7 @@ func (p *Plane) RestartEtcd(down time.Duration) error {
 	if err := p.startEtcd(); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testenv.Timeout)
 	defer cancel()
 	return p.server.Await(ctx, p.serverReady)
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/keelson/keelson/internal/testing/process"
 	"github.com/keelson/keelson/internal/testing/relay"
 	"github.com/keelson/keelson/internal/testing/testenv"
 )
@@ -53,7 +54,7 @@ func Binaries(tb testing.TB) string {
 // Main runs a package's tests, and then stops the shared plane.
 func Main(m *testing.M) {
 	m.Run()
-	testenv.RemoveBinaries()
+	process.RemoveBinaries()
 	if shared.plane != nil {
 		shared.plane.Stop()
 	}

@@ -1,15 +1,11 @@
-package apptest
+package process
 
 import (
 	"fmt"
 	"os"
-	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/keelson/keelson/internal/testing/controlplane"
 )
 
 // A Cost is what a process has used. Other load on the machine moves it far less
@@ -20,11 +16,11 @@ type Cost struct {
 }
 
 // Cost returns what a running process has used so far.
-func (p *Process) Cost() Cost {
+func (p *TestProcess) Cost() Cost {
 	p.tb.Helper()
-	peak, err := peakOf(p.pid)
+	peak, err := peakOf(p.pid())
 	must(p.tb, err)
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.pid))
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.pid()))
 	must(p.tb, err)
 	// Counting from the end of the command's name, which may hold spaces.
 	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
@@ -54,24 +50,4 @@ func (c Cost) Report(b *testing.B, prefix string, requests int) {
 	b.ReportMetric(mib, prefix+"peak-MiB")
 	b.ReportMetric(float64(requests), prefix+"requests")
 	b.Logf("%scost: %v of CPU, %.1f MiB, %d requests", prefix, c.CPU, mib, requests)
-}
-
-// CountRequests returns a function that says how many requests for the resources
-// the API server has finished since this call. Unlike a proxy, it slows no client.
-func CountRequests(tb testing.TB, plane *controlplane.Plane, resources ...string) func() int {
-	total := func() (sum int) {
-		text, err := plane.Client.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(tb.Context())
-		must(tb, err)
-		for line := range strings.Lines(string(text)) {
-			counted := func(resource string) bool { return strings.Contains(line, `,resource="`+resource+`"`) }
-			if strings.HasPrefix(line, "apiserver_request_total{") && slices.ContainsFunc(resources, counted) {
-				n, err := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndexByte(line, ' '):]), 64)
-				must(tb, err)
-				sum += int(n)
-			}
-		}
-		return sum
-	}
-	before := total()
-	return func() int { return total() - before }
 }

@@ -1,11 +1,11 @@
-package daemon_test
+package process_test
 
 import (
 	"net"
 	"slices"
 	"testing"
 
-	"github.com/keelson/keelson/internal/testing/daemon"
+	"github.com/keelson/keelson/internal/testing/process"
 )
 
 // The kernel picks among some 7,000 ports, so without a reservation dozens of these would collide.
@@ -19,7 +19,7 @@ func TestAFreePortGoesToNobodyButItsServer(t *testing.T) {
 		addr, _ := l.Addr().(*net.TCPAddr)
 		return addr.Port
 	}
-	ports, err := daemon.FreePorts(100)
+	ports, err := process.FreePorts(100)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,5 +1,6 @@
-// Package daemon runs the real servers and programs of the tests.
-package daemon
+// Package process builds, starts, waits for and measures the child processes of
+// the tests: real servers, and this module's own commands.
+package process
 
 import (
 	"context"
@@ -10,28 +11,31 @@ import (
 	"time"
 )
 
-// A Daemon is a child process whose output goes to a file.
-type Daemon struct {
+// A Process is a child process. On Linux it dies with this one.
+type Process struct {
 	cmd    *exec.Cmd
-	log    string
+	log    string // the file that has its output; empty under [Run]
 	exited chan struct{}
 }
 
-// Start starts cmd, appending its output to the file log. On Linux the process
-// dies with this one.
-func Start(cmd *exec.Cmd, log string) (*Daemon, error) {
+// Start starts cmd, appending its output to the file log.
+func Start(cmd *exec.Cmd, log string) (*Process, error) {
 	out, err := os.OpenFile(log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = out.Close() }()
 	cmd.Stdout, cmd.Stderr = out, out
-	dieWithParent(cmd)
+	return start(cmd, log)
+}
 
-	d := &Daemon{cmd: cmd, log: log, exited: make(chan struct{})}
+// start starts cmd, and a goroutine that waits for it.
+func start(cmd *exec.Cmd, log string) (*Process, error) {
+	dieWithParent(cmd)
+	p := &Process{cmd: cmd, log: log, exited: make(chan struct{})}
 	started := make(chan error)
 	go func() {
-		defer close(d.exited)
+		defer close(p.exited)
 		pinThread()
 		err := cmd.Start()
 		started <- err
@@ -42,12 +46,11 @@ func Start(cmd *exec.Cmd, log string) (*Daemon, error) {
 	if err := <-started; err != nil {
 		return nil, err
 	}
-	return d, nil
+	return p, nil
 }
 
 // Await calls ready until it succeeds, the process exits or ctx ends.
-func (d *Daemon) Await(ctx context.Context, ready func(context.Context) error) error {
-	name := filepath.Base(d.cmd.Path)
+func (p *Process) Await(ctx context.Context, ready func(context.Context) error) error {
 	for {
 		attempt, cancel := context.WithTimeout(ctx, 5*time.Second)
 		err := ready(attempt)
@@ -56,45 +59,60 @@ func (d *Daemon) Await(ctx context.Context, ready func(context.Context) error) e
 			return nil
 		}
 		select {
-		case <-d.exited:
-			return fmt.Errorf("%s exited with status %d:\n%s", name, d.ExitCode(), d.tail())
+		case <-p.exited:
+			return p.CheckRunning()
 		case <-ctx.Done():
-			return fmt.Errorf("%s is not ready: %w\n%s", name, err, d.tail())
+			return fmt.Errorf("%s is not ready: %w\n%s", p.name(), err, p.tail())
 		case <-time.After(50 * time.Millisecond):
 		}
 	}
 }
 
 // Signal sends a signal to the process.
-func (d *Daemon) Signal(signal os.Signal) error { return d.cmd.Process.Signal(signal) }
+func (p *Process) Signal(signal os.Signal) error { return p.cmd.Process.Signal(signal) }
 
-// Kill ends the process and waits for it. A nil Daemon has nothing to kill.
-func (d *Daemon) Kill() {
-	if d != nil {
-		_ = d.cmd.Process.Kill() // It may have exited already.
-		<-d.exited
+// Kill ends the process and waits for it. A nil Process has nothing to kill.
+func (p *Process) Kill() {
+	if p != nil {
+		_ = p.cmd.Process.Kill() // It may have exited already.
+		<-p.exited
 	}
 }
 
 // Exited is closed when the process has exited.
-func (d *Daemon) Exited() <-chan struct{} { return d.exited }
+func (p *Process) Exited() <-chan struct{} { return p.exited }
+
+// CheckRunning returns nil while the process runs. Afterwards it returns an error
+// with the exit status and the end of the output.
+func (p *Process) CheckRunning() error {
+	select {
+	case <-p.exited:
+		return fmt.Errorf("%s exited with status %d:\n%s", p.name(), p.ExitCode(), p.tail())
+	default:
+		return nil
+	}
+}
 
 // ExitCode waits for the process to exit. It returns -1 if a signal ended it.
-func (d *Daemon) ExitCode() int {
-	<-d.exited
-	return d.cmd.ProcessState.ExitCode()
+func (p *Process) ExitCode() int {
+	<-p.exited
+	return p.cmd.ProcessState.ExitCode()
 }
 
 // Output returns what the process has written so far.
-func (d *Daemon) Output() string {
-	out, err := os.ReadFile(d.log)
+func (p *Process) Output() string {
+	out, err := os.ReadFile(p.log)
 	if err != nil {
 		return err.Error()
 	}
 	return string(out)
 }
 
-func (d *Daemon) tail() string {
-	out := d.Output()
+func (p *Process) name() string { return filepath.Base(p.cmd.Path) }
+
+func (p *Process) pid() int { return p.cmd.Process.Pid }
+
+func (p *Process) tail() string {
+	out := p.Output()
 	return out[max(0, len(out)-4000):]
 }

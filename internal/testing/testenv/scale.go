@@ -4,7 +4,6 @@ import (
 	"os"
 	"strconv"
 	"testing"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -29,18 +28,6 @@ func Setting(tb testing.TB, variable string, fallback int) int {
 		tb.Fatalf("%s is %q, which is not a positive number", variable, text)
 	}
 	return n
-}
-
-// EventuallyAtScale is [Eventually] for work that grows with [Scale]. It waits
-// longer, and looks less often.
-func EventuallyAtScale(tb testing.TB, what string, condition func() bool) {
-	tb.Helper()
-	scale := Scale(tb)
-	for deadline := time.Now().Add(time.Duration(scale) * Patience); !condition(); time.Sleep(time.Duration(scale) * 20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			tb.Fatalf("gave up waiting until %s", what)
-		}
-	}
 }
 
 // InParallel calls f with each number under n, eight at a time.

@@ -6,7 +6,6 @@ import (
 	"os"
 	"sync"
 	"testing"
-	"time"
 )
 
 // Missing skips a test that needs something which is not installed, or fails it
@@ -38,31 +37,5 @@ func announce(message string) {
 			_ = out.Close()
 			return
 		}
-	}
-}
-
-// Patience bounds every wait on a real process. It detects a hang, and says
-// nothing about speed.
-const Patience = 90 * time.Second
-
-// Eventually waits until condition holds. It is for tests on real time.
-func Eventually(tb testing.TB, what string, condition func() bool) {
-	tb.Helper()
-	for deadline := time.Now().Add(Patience); !condition(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			tb.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
-
-// Receive waits for a value.
-func Receive[T any](tb testing.TB, what string, from <-chan T) T {
-	tb.Helper()
-	select {
-	case value := <-from:
-		return value
-	case <-time.After(Patience):
-		tb.Fatalf("gave up waiting for %s", what)
-		panic("unreachable")
 	}
 }

@@ -15,8 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/keelson/keelson/internal/testing/apptest"
 	"github.com/keelson/keelson/internal/testing/controlplane"
+	"github.com/keelson/keelson/internal/testing/process"
 	"github.com/keelson/keelson/internal/testing/relay"
 	"github.com/keelson/keelson/internal/testing/testenv"
 	"github.com/keelson/keelson/leader"
@@ -30,7 +30,7 @@ type Application struct {
 	// Namespace and Lease name its Lease.
 	Namespace, Lease string
 	// Start starts a replica that logs from level Info up, with these additions.
-	Start func(env []string, args ...string) *apptest.Process
+	Start func(env []string, args ...string) *process.TestProcess
 	// Outage, if set, takes away what it needs besides the API server.
 	Outage func(*rand.Rand) (end func())
 	// Change changes the wanted state.
@@ -41,7 +41,7 @@ type Application struct {
 
 // A replica is a place for one process after another, with its own way to the server.
 type replica struct {
-	*apptest.Process
+	*process.TestProcess
 	cable      *relay.Relay
 	kubeconfig string
 }
@@ -104,7 +104,7 @@ func (r *run) releaseLease() {
 }
 
 func (r *run) start(p *replica) {
-	p.Process = r.Start(r.env, "--kubeconfig="+p.kubeconfig, "--leader-elect", "--leader-elect-namespace="+r.Namespace, "--leader-elect-name="+r.Lease)
+	p.TestProcess = r.Start(r.env, "--kubeconfig="+p.kubeconfig, "--leader-elect", "--leader-elect-namespace="+r.Namespace, "--leader-elect-name="+r.Lease)
 }
 
 func (r *run) other(p *replica) *replica {
@@ -144,25 +144,26 @@ func (r *run) converge() {
 	r.await(r.Pending)
 }
 
-// patience covers a dead connection, a Lease and an informer's backoff in a row.
-const patience = 2 * testenv.Patience
+// recoveryTimeout is long enough for three waits in a row: for a dead connection to
+// be noticed, for the Lease to expire, and for an informer's backoff.
+const recoveryTimeout = 2 * testenv.Timeout
 
+// await waits until pending returns "". It fails as soon as a replica exits.
 func (r *run) await(pending func() string) {
-	for deadline := time.Now().Add(patience); ; time.Sleep(50 * time.Millisecond) {
+	var what string
+	err := testenv.Poll(r.t.Context(), 50*time.Millisecond, recoveryTimeout, func() bool {
 		for _, p := range r.replicas {
-			select {
-			case <-p.Exited():
-				r.t.Fatalf("a replica exited by itself, with status %d", p.ExitCode())
-			default:
+			if err := p.CheckRunning(); err != nil {
+				r.t.Fatalf("a replica exited by itself: %v", err)
 			}
 		}
-		switch what := pending(); {
-		case r.t.Failed():
+		what = pending()
+		if r.t.Failed() {
 			r.t.FailNow()
-		case what == "":
-			return
-		case time.Now().After(deadline):
-			r.t.Fatalf("gave up waiting: %s", what)
 		}
+		return what == ""
+	})
+	if err != nil {
+		r.t.Fatalf("%v: %s", err, what)
 	}
 }
