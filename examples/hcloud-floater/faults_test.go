@@ -50,7 +50,7 @@ func TestKillsAndOutagesSendNoAddressAstray(t *testing.T) {
 	faults.Run(t, faults.Application{
 		Account: w.account.Config, Namespace: w.ns, Lease: name,
 		Start: func(env []string, args ...string) *process.TestProcess {
-			return w.exec(append(w.settings(), env...), append(args, "--hcloud-timeout=3s", "--hcloud-requests-per-hour=100000")...).Process
+			return w.exec(append(w.settings(), env...), append(args, "--hcloud-timeout=3s", "--hcloud-requests-per-hour=100000")...).TestProcess
 		},
 		Outage: func(random *rand.Rand) func() {
 			fault := []fakehcloud.Fault{{Status: http.StatusServiceUnavailable}, {Stall: true}, {Commit: true, Status: http.StatusBadGateway}}[random.IntN(3)]
