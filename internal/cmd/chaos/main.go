@@ -1,6 +1,6 @@
 //go:build unix
 
-// Command run plays a seeded schedule of faults against Keelson and client-go.
+// Command chaos runs a seeded schedule of faults against Keelson and client-go.
 // It exits with status 1 if Keelson breaks a promise. "make chaos" runs it.
 package main
 
@@ -28,11 +28,11 @@ const (
 )
 
 func main() {
-	chaos.BecomeReplica()
+	chaos.RunIfChild()
 	flags := flag.NewFlagSet("chaos", flag.ExitOnError) // The global set has rapid's.
 	seed := flags.Uint64("seed", 0, "of the schedule; 0 picks one")
 	faults := flags.Int("faults", 47, fmt.Sprintf("how many, up to %d; each takes about three seconds", maxFaults))
-	demo := flags.Bool("demo", false, "play the fixed schedule of the README's picture instead")
+	demo := flags.Bool("demo", false, "run the fixed schedule of the README's picture instead")
 	out := flags.String("out", "dist/chaos", "the directory in which each run gets one for its timeline, history and logs")
 	recheck := flags.String("recheck", "", "check and draw the history in this run's directory, instead of making one")
 	_ = flags.Parse(os.Args[1:]) // It exits on an error.
@@ -47,12 +47,12 @@ func main() {
 	var err error
 	switch {
 	case *recheck != "":
-		err = republish(*recheck)
+		err = recheckRun(*recheck)
 	case *demo:
 		err = run(*out, "demo", chaos.Plan{Schedule: chaos.Demo()})
 	default:
 		fmt.Printf("seed %d, %d faults\n", *seed, *faults)
-		err = run(*out, fmt.Sprint("seed-", *seed), chaos.Plan{Schedule: chaos.NewSchedule(*seed, *faults), RollCall: true})
+		err = run(*out, fmt.Sprint("seed-", *seed), chaos.Plan{Schedule: chaos.NewSchedule(*seed, *faults), FinalRotation: true})
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "chaos:", err)
@@ -81,24 +81,24 @@ func run(out, name string, plan chaos.Plan) error {
 		return err
 	}
 	history, marshalErr := json.Marshal(histories)
-	return errors.Join(err, marshalErr, os.WriteFile(filepath.Join(dir, historyFile), history, 0o600), publish(histories, dir))
+	return errors.Join(err, marshalErr, os.WriteFile(filepath.Join(dir, historyFile), history, 0o600), writeResults(histories, dir))
 }
 
-func republish(dir string) error {
+func recheckRun(dir string) error {
 	history, err := os.ReadFile(filepath.Join(dir, historyFile))
 	if err != nil {
 		return err
 	}
 	var histories []*chaos.History
-	empty := func(h *chaos.History) bool { return h == nil || len(h.Calms) == 0 }
+	empty := func(h *chaos.History) bool { return h == nil || len(h.Recoveries) == 0 }
 	if err := json.Unmarshal(history, &histories); err != nil || len(histories) == 0 || slices.ContainsFunc(histories, empty) {
 		return errors.Join(fmt.Errorf("%s in %s holds no history", historyFile, dir), err)
 	}
-	return publish(histories, dir)
+	return writeResults(histories, dir)
 }
 
-// publish prints the verdicts and draws the timeline. Keelson's history is the first.
-func publish(histories []*chaos.History, dir string) error {
+// writeResults prints the results and draws the timeline. Keelson's history is the first.
+func writeResults(histories []*chaos.History, dir string) error {
 	var reports []*chaos.Report
 	for _, h := range histories {
 		reports = append(reports, chaos.Check(h))

@@ -20,28 +20,28 @@ const (
 	NoRestart   Promise = "no exit that was not asked for"
 )
 
-// A Violation is one breach of a promise.
+// A Violation is one case of a broken promise.
 type Violation struct {
 	Span
 	Promise Promise
 	Detail  string
 }
 
-// A Report is the checker's verdict on one history.
+// A Report is what the checker found in one history.
 type Report struct {
 	*History
 	Violations []Violation
-	// Overlap is the time for which two terms worked together, beyond the limits.
+	// Overlap is the time for which two terms worked together against the guarantees.
 	Overlap time.Duration
-	// Excused is the time for which they did so within the limits: after a pause.
-	Excused time.Duration
-	// Refused counts the stale writes that the receiver turned away.
+	// Tolerated is the overlap that the guarantees allow, just after a pause.
+	Tolerated time.Duration
+	// Refused counts the stale writes that the receiver rejected.
 	Refused int
 	// Leaderless is the time for which no running process had a term.
 	Leaderless time.Duration
-	// Recoveries has, for each burst, the time from its end to the first accepted
+	// RecoveryTimes has, for each burst, the time from its end to the first accepted
 	// write, in ascending order.
-	Recoveries []time.Duration
+	RecoveryTimes []time.Duration
 }
 
 // Count returns how often a promise was broken.
@@ -65,7 +65,7 @@ type checker struct {
 // was paused may finish the work that it had begun, in the usual time to stop.
 func Check(h *History) *Report {
 	c := &checker{Report: Report{History: h}, byID: map[string]Term{}, pauses: map[string][]Span{}}
-	// That a term's work has stopped by its end is on trial too.
+	// Work that outlives its term is a violation too, so extend each term to its last work.
 	lastWork := map[string]time.Time{}
 	for _, w := range h.Work {
 		if w.To.After(lastWork[w.Term]) {
@@ -90,11 +90,11 @@ func Check(h *History) *Report {
 	c.checkTerms()
 	c.checkStarts()
 	c.checkWrites()
-	c.checkCalms()
+	c.checkRecoveries()
 	c.checkAddresses()
 	c.checkExits()
 	slices.SortStableFunc(c.Violations, func(a, b Violation) int { return a.From.Compare(b.From) })
-	slices.Sort(c.Recoveries)
+	slices.Sort(c.RecoveryTimes)
 	return &c.Report
 }
 
@@ -113,13 +113,13 @@ func (c *checker) checkTerms() {
 			if !next.From.Before(old.To) {
 				break
 			}
-			excuses := slices.Clone(c.pauses[next.Process])
+			tolerated := slices.Clone(c.pauses[next.Process])
 			for _, pause := range c.pauses[old.Process] {
-				excuses = append(excuses, Span{pause.From, pause.To.Add(stopAllowance)})
+				tolerated = append(tolerated, Span{pause.From, pause.To.Add(stopAllowance)})
 			}
 			both := old.within(next.Span)
-			parts := both.without(excuses)
-			c.Excused += total(both.without(slices.Concat(c.pauses[old.Process], c.pauses[next.Process]))) - total(parts)
+			parts := both.without(tolerated)
+			c.Tolerated += total(both.without(slices.Concat(c.pauses[old.Process], c.pauses[next.Process]))) - total(parts)
 			if len(parts) > 0 {
 				c.Overlap += total(parts)
 				c.broken(OneTerm, Span{parts[0].From, parts[len(parts)-1].To},
@@ -154,7 +154,7 @@ func (c *checker) checkStarts() {
 	}
 }
 
-// checkWrites goes by when terms began, and not by tokens, which are on trial.
+// checkWrites orders terms by when they began, because the tokens are under test.
 func (c *checker) checkWrites() {
 	var newest Term
 	var newestWon time.Time
@@ -170,32 +170,32 @@ func (c *checker) checkWrites() {
 	}
 }
 
-func (c *checker) checkCalms() {
-	for i, calm := range c.Calms {
+func (c *checker) checkRecoveries() {
+	for i, recovery := range c.Recoveries {
 		reconciled := map[string]bool{}
 		for _, w := range c.Work {
-			if w.Address != "" && !w.From.Before(calm.From) && !w.To.After(calm.To) &&
-				(calm.Replica == everyone || c.byID[w.Term].Replica == calm.Replica) {
+			if w.Address != "" && !w.From.Before(recovery.From) && !w.To.After(recovery.To) &&
+				(recovery.Replica == everyone || c.byID[w.Term].Replica == recovery.Replica) {
 				reconciled[w.Key] = true
 			}
 		}
-		for _, key := range calm.Wanted {
+		for _, key := range recovery.Wanted {
 			if !reconciled[key] {
-				c.broken(EveryKey, calm.Span, key+" was not reconciled")
+				c.broken(EveryKey, recovery.Span, key+" was not reconciled")
 			}
-			if n := len(calm.Addresses[key]); n != 1 {
-				c.broken(OneAddress, calm.Span, fmt.Sprintf("%s has %d addresses", key, n))
+			if n := len(recovery.Addresses[key]); n != 1 {
+				c.broken(OneAddress, recovery.Span, fmt.Sprintf("%s has %d addresses", key, n))
 			}
 		}
-		for key := range calm.Addresses {
-			if !slices.Contains(calm.Wanted, key) {
-				c.broken(OneAddress, calm.Span, key+" is not wanted, and has an address")
+		for key := range recovery.Addresses {
+			if !slices.Contains(recovery.Wanted, key) {
+				c.broken(OneAddress, recovery.Span, key+" is not wanted, and has an address")
 			}
 		}
 
-		first := slices.IndexFunc(c.Writes, func(w Write) bool { return w.Accepted && w.At.After(calm.From) })
-		if i > 0 && calm.Replica == everyone && first >= 0 { // The first calm is the start-up.
-			c.Recoveries = append(c.Recoveries, c.Writes[first].At.Sub(calm.From))
+		first := slices.IndexFunc(c.Writes, func(w Write) bool { return w.Accepted && w.At.After(recovery.From) })
+		if i > 0 && recovery.Replica == everyone && first >= 0 { // The first recovery is the start-up.
+			c.RecoveryTimes = append(c.RecoveryTimes, c.Writes[first].At.Sub(recovery.From))
 		}
 	}
 }

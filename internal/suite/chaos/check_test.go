@@ -14,18 +14,18 @@ func at(seconds float64) time.Time { return time.Unix(1000, 0).Add(time.Duration
 
 func during(from, to float64) Span { return Span{at(from), at(to)} }
 
-// sound is a history in which a hands over to b at 10 s.
-func sound() *History {
+// validHistory is a history in which a hands over to b at 10 s.
+func validHistory() *History {
 	return &History{
 		Operator: Keelson, Span: during(0, 20),
 		Terms: []Term{
 			{Span: during(1, 10), ID: "a", Replica: 0, Process: "a1", Token: 5},
 			{Span: during(10, 20), ID: "b", Replica: 1, Process: "b1", Token: 9},
 		},
-		Work:   []Work{{during(2, 3), "a", "key", "one"}, {during(11, 12), "b", "key", "one"}},
-		Writes: []Write{{Term: "a", At: at(2), Accepted: true}, {Term: "b", At: at(11), Accepted: true}},
-		Exits:  []Exit{{At: at(10), Process: "a1", Asked: true}},
-		Calms:  []Calm{{Span: during(10, 13), Replica: everyone, Wanted: []string{"key"}, Addresses: map[string][]string{"key": {"one"}}}},
+		Work:       []Work{{during(2, 3), "a", "key", "one"}, {during(11, 12), "b", "key", "one"}},
+		Writes:     []Write{{Term: "a", At: at(2), Accepted: true}, {Term: "b", At: at(11), Accepted: true}},
+		Exits:      []Exit{{At: at(10), Process: "a1", Asked: true}},
+		Recoveries: []Recovery{{Span: during(10, 13), Replica: everyone, Wanted: []string{"key"}, Addresses: map[string][]string{"key": {"one"}}}},
 	}
 }
 
@@ -64,16 +64,16 @@ func TestCheckerFindsEachBreachAndNoOther(t *testing.T) {
 			h.Writes = append(h.Writes, Write{Term: "a", At: at(12), Accepted: true})
 		}, nil},
 		"a key that failed":              {func(h *History) { h.Work[1].Address = "" }, []Promise{EveryKey}},
-		"a key done before the calm":     {func(h *History) { h.Calms[0].From = at(11.5) }, []Promise{EveryKey}},
-		"a replica that cannot lead":     {func(h *History) { h.Calms[0].Replica = 2 }, []Promise{EveryKey}},
-		"two addresses":                  {func(h *History) { h.Calms[0].Addresses["key"] = []string{"one", "two"} }, []Promise{OneAddress}},
-		"no address":                     {func(h *History) { h.Calms[0].Addresses = nil }, []Promise{OneAddress}},
-		"a leaked address":               {func(h *History) { h.Calms[0].Addresses["gone"] = []string{"two"} }, []Promise{OneAddress}},
+		"a key done before recovery":     {func(h *History) { h.Recoveries[0].From = at(11.5) }, []Promise{EveryKey}},
+		"a replica that cannot lead":     {func(h *History) { h.Recoveries[0].Replica = 2 }, []Promise{EveryKey}},
+		"two addresses":                  {func(h *History) { h.Recoveries[0].Addresses["key"] = []string{"one", "two"} }, []Promise{OneAddress}},
+		"no address":                     {func(h *History) { h.Recoveries[0].Addresses = nil }, []Promise{OneAddress}},
+		"a leaked address":               {func(h *History) { h.Recoveries[0].Addresses["gone"] = []string{"two"} }, []Promise{OneAddress}},
 		"an address that changed":        {func(h *History) { h.Work[0].Address = "two" }, []Promise{OneAddress}},
 		"an exit of its own":             {func(h *History) { h.Exits[0].Asked = false }, []Promise{NoRestart}},
 		"a failure on the way to a stop": {func(h *History) { h.Exits[0].Status = 1 }, []Promise{NoRestart}},
 	} {
-		h := sound()
+		h := validHistory()
 		test.change(h)
 		var got []Promise
 		for _, v := range Check(h).Violations {
@@ -86,16 +86,16 @@ func TestCheckerFindsEachBreachAndNoOther(t *testing.T) {
 }
 
 func TestCheckerMeasures(t *testing.T) {
-	h := sound()
+	h := validHistory()
 	h.Terms[0].To = at(12)
 	h.Faults = []Injection{{Span: during(3, 5), Kind: Pause, Process: "a1"}}
-	h.Calms = append([]Calm{{Span: during(0, 1), Replica: everyone}}, h.Calms...)
-	if r := Check(h); r.Overlap != 2*time.Second || r.Leaderless != 3*time.Second || !slices.Equal(r.Recoveries, []time.Duration{time.Second}) {
-		t.Errorf("overlap %v, leaderless %v, recoveries %v", r.Overlap, r.Leaderless, r.Recoveries)
+	h.Recoveries = append([]Recovery{{Span: during(0, 1), Replica: everyone}}, h.Recoveries...)
+	if r := Check(h); r.Overlap != 2*time.Second || r.Leaderless != 3*time.Second || !slices.Equal(r.RecoveryTimes, []time.Duration{time.Second}) {
+		t.Errorf("overlap %v, leaderless %v, recoveries %v", r.Overlap, r.Leaderless, r.RecoveryTimes)
 	}
 	h.Faults[0].Span = during(9, 10.5)
-	if r := Check(h); r.Overlap != 500*time.Millisecond || r.Excused != time.Second {
-		t.Errorf("after a pause: overlap %v, excused %v", r.Overlap, r.Excused)
+	if r := Check(h); r.Overlap != 500*time.Millisecond || r.Tolerated != time.Second {
+		t.Errorf("after a pause: overlap %v, tolerated %v", r.Overlap, r.Tolerated)
 	}
 }
 
@@ -115,7 +115,7 @@ func TestWithoutLeavesExactlyWhatNoHoleCovers(t *testing.T) {
 }
 
 func TestTimelineShowsFaultsTermsWorkAndOverlaps(t *testing.T) {
-	h := sound()
+	h := validHistory()
 	h.Terms[0].To, h.Terms[0].Process = at(11), "<a&1>"
 	h.Faults = []Injection{{Span: during(8, 9), Kind: "<odd>", Replica: everyone}}
 	var text strings.Builder

@@ -18,54 +18,54 @@ import (
 	"github.com/keelson/keelson/leader"
 )
 
-const ordersVariable = "KEELSON_CHAOS_REPLICA"
+const configVariable = "KEELSON_CHAOS_REPLICA"
 
-// orders tell a child what to be.
-type orders struct {
+// A childConfig tells a child process which operator to run, and against which server.
+type childConfig struct {
 	Operator          Operator
 	Name, Host, Token string
 	CA                []byte
 }
 
-// BecomeReplica returns at once, unless [Run] started this process. Then it runs
+// RunIfChild returns at once, unless [Run] started this process. Then it runs
 // an operator, and exits.
-func BecomeReplica() {
-	text, ok := os.LookupEnv(ordersVariable)
+func RunIfChild() {
+	text, ok := os.LookupEnv(configVariable)
 	if !ok {
 		return
 	}
 	log.SetFlags(log.Ltime | log.Lmicroseconds)
-	if err := obey(text); err != nil {
+	if err := runChild(text); err != nil {
 		log.Fatal(err)
 	}
 	os.Exit(0)
 }
 
-func obey(text string) error {
+func runChild(text string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
-	var o orders
-	if err := json.Unmarshal([]byte(text), &o); err != nil {
+	var cfg childConfig
+	if err := json.Unmarshal([]byte(text), &cfg); err != nil {
 		return err
 	}
 	w := remote{rpc.NewClient(os.NewFile(3, "link"))}
-	go noteStalls(w)
+	go reportStalls(w)
 
-	api := &rest.Config{Host: o.Host, BearerToken: o.Token, TLSClientConfig: rest.TLSClientConfig{CAData: o.CA}}
-	if o.Operator != Keelson {
-		return runClientGo(ctx, w, api, string(o.Operator), o.Name, o.Operator == ClientGoRelease)
+	api := &rest.Config{Host: cfg.Host, BearerToken: cfg.Token, TLSClientConfig: rest.TLSClientConfig{CAData: cfg.CA}}
+	if cfg.Operator != Keelson {
+		return runClientGo(ctx, w, api, string(cfg.Operator), cfg.Name, cfg.Operator == ClientGoRelease)
 	}
-	return runKeelson(ctx, w, leader.Config{RESTConfig: api, Namespace: namespace, Name: string(Keelson), Identity: o.Name, Logger: slog.Default()})
+	return runKeelson(ctx, w, leader.Config{RESTConfig: api, Namespace: namespace, Name: string(Keelson), Identity: cfg.Name, Logger: slog.Default()})
 }
 
-// noteStalls reports when the process was given no CPU for half of the time that
-// its work has to stop. A busy host can pause it as surely as a signal does.
-func noteStalls(w world) {
+// reportStalls reports when the process was given no CPU for half of the time that
+// its work has to stop. A busy host can pause it just as SIGSTOP does.
+func reportStalls(w backend) {
 	for last := time.Now(); ; {
 		time.Sleep(stopAllowance / 10)
 		now := time.Now()
 		if now.Sub(last) > stopAllowance/2 {
-			w.note(Note{Event: stalled, Since: last, At: now})
+			w.report(Message{Event: stalled, Since: last, At: now})
 		}
 		last = now
 	}

@@ -19,7 +19,7 @@ import (
 // client has a timeout. On shutdown the work is drained before the elector is
 // stopped. On a loss the process exits, which stops its work at once. There is no
 // token to send.
-func runClientGo(ctx context.Context, w world, api *rest.Config, lease, identity string, release bool) error {
+func runClientGo(ctx context.Context, w backend, api *rest.Config, lease, identity string, release bool) error {
 	r, err := newReconciler(w, slog.Default())
 	if err != nil {
 		return err
@@ -32,9 +32,9 @@ func runClientGo(ctx context.Context, w world, api *rest.Config, lease, identity
 	var leading atomic.Bool
 	won := make(chan struct{})
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: &winningLock{Interface: lock, won: func() {
+		Lock: &reportingLock{Interface: lock, won: func() {
 			if leading.Load() {
-				w.note(Note{Event: termRegained, At: time.Now(), Term: identity})
+				w.report(Message{Event: termRegained, At: time.Now(), Term: identity})
 			}
 		}},
 		LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod, ReleaseOnCancel: release,
@@ -50,10 +50,10 @@ func runClientGo(ctx context.Context, w world, api *rest.Config, lease, identity
 		select {
 		case <-ctx.Done():
 		case <-won:
-			w.note(Note{Event: termBegan, At: time.Now(), Term: identity})
+			w.report(Message{Event: termBegan, At: time.Now(), Term: identity})
 			leading.Store(true)
-			r.runWorkqueue(context.WithValue(ctx, badgeKey{}, badge{term: identity}))
-			w.note(Note{Event: termEnded, At: time.Now(), Term: identity})
+			r.runWorkqueue(context.WithValue(ctx, termInfoKey{}, termInfo{id: identity}))
+			w.report(Message{Event: termEnded, At: time.Now(), Term: identity})
 		}
 	}()
 	if elector.Run(electing); ctx.Err() == nil {
@@ -62,14 +62,14 @@ func runClientGo(ctx context.Context, w world, api *rest.Config, lease, identity
 	return nil
 }
 
-// A winningLock reports each write that takes the Lease, and does not only renew it.
-type winningLock struct {
+// A reportingLock reports each write that takes the Lease, and does not only renew it.
+type reportingLock struct {
 	resourcelock.Interface
 	won  func()
 	ours bool // the Lease was, when last seen
 }
 
-func (l *winningLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
+func (l *reportingLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
 	record, raw, err := l.Interface.Get(ctx)
 	if err == nil {
 		l.ours = record.HolderIdentity == l.Identity()
@@ -77,16 +77,16 @@ func (l *winningLock) Get(ctx context.Context) (*resourcelock.LeaderElectionReco
 	return record, raw, err
 }
 
-func (l *winningLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+func (l *reportingLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
 	l.ours = false
 	return l.wrote(record, l.Interface.Create(ctx, record))
 }
 
-func (l *winningLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+func (l *reportingLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
 	return l.wrote(record, l.Interface.Update(ctx, record))
 }
 
-func (l *winningLock) wrote(record resourcelock.LeaderElectionRecord, err error) error {
+func (l *reportingLock) wrote(record resourcelock.LeaderElectionRecord, err error) error {
 	if err == nil && !l.ours && record.HolderIdentity == l.Identity() {
 		l.ours = true
 		l.won()

@@ -20,9 +20,9 @@ import (
 	"github.com/keelson/keelson/internal/testing/relay"
 )
 
-// Run plays a plan on real processes and a control plane of their own, which it
+// Run runs a plan on real processes and a control plane of their own, which it
 // starts from the binaries in bin. The processes' logs go to dir. They are copies
-// of this program, which must begin by calling [BecomeReplica].
+// of this program, which must begin by calling [RunIfChild].
 //
 // If the plan had begun, there are histories even with an error.
 func Run(ctx context.Context, bin, dir string, plan Plan) ([]*History, error) {
@@ -37,10 +37,10 @@ func Run(ctx context.Context, bin, dir string, plan Plan) ([]*History, error) {
 			r.Close()
 		}
 	}()
-	return play(ctx, c, plan)
+	return runPlan(ctx, c, plan)
 }
 
-// A cluster is the real site.
+// A cluster is the environment of real processes.
 type cluster struct {
 	plane  *controlplane.Plane
 	dir    string
@@ -105,7 +105,7 @@ func (n *node) start(l *link) (instance, error) {
 	if err != nil {
 		return nil, err
 	}
-	orders, err := json.Marshal(orders{
+	config, err := json.Marshal(childConfig{
 		Operator: n.operator, Name: l.process, Host: "https://" + n.relay.Addr(), Token: n.plane.Admin.BearerToken, CA: n.plane.Admin.CAData,
 	})
 	if err != nil {
@@ -120,7 +120,7 @@ func (n *node) start(l *link) (instance, error) {
 	cmd := exec.CommandContext(context.Background(), self)
 	cmd.ExtraFiles = []*os.File{theirs}
 	// client-go finds a dead connection by HTTP/2 pings, so those run five times as fast too.
-	cmd.Env = append(os.Environ(), ordersVariable+"="+string(orders), "HTTP2_READ_IDLE_TIMEOUT_SECONDS=6", "HTTP2_PING_TIMEOUT_SECONDS=3")
+	cmd.Env = append(os.Environ(), configVariable+"="+string(config), "HTTP2_READ_IDLE_TIMEOUT_SECONDS=6", "HTTP2_PING_TIMEOUT_SECONDS=3")
 	p, err := process.Start(cmd, filepath.Join(n.dir, fmt.Sprintf("%s-%c.log", n.operator, 'a'+l.replica)))
 	if err != nil {
 		_ = ours.Close()

@@ -14,11 +14,11 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	BecomeReplica()
+	RunIfChild()
 	m.Run()
 }
 
-func playForReal(t *testing.T, plan Plan) *Report {
+func runOnRealProcesses(t *testing.T, plan Plan) *Report {
 	t.Helper()
 	dir := t.TempDir()
 	t.Cleanup(func() {
@@ -46,19 +46,19 @@ func TestKeelsonKeepsItsPromisesOnRealProcesses(t *testing.T) {
 	t.Parallel()
 	seed, schedule := scheduleOfEveryKind(18)
 	t.Log("seed", seed)
-	r := playForReal(t, Plan{Operators: []Operator{Keelson}, Schedule: schedule, RollCall: true})
+	r := runOnRealProcesses(t, Plan{Operators: []Operator{Keelson}, Schedule: schedule, FinalRotation: true})
 	for _, v := range r.Violations {
 		t.Error(r.Describe(v))
 	}
-	if want := 1 + len(schedule) + replicas; len(r.Calms) != want || len(r.Terms) < replicas {
-		t.Errorf("%d calms, want %d; %d terms", len(r.Calms), want, len(r.Terms))
+	if want := 1 + len(schedule) + replicas; len(r.Recoveries) != want || len(r.Terms) < replicas {
+		t.Errorf("%d recoveries, want %d; %d terms", len(r.Recoveries), want, len(r.Terms))
 	}
 }
 
 // scheduleOfEveryKind returns the first schedule of n faults that has every kind.
 func scheduleOfEveryKind(n int) (seed uint64, schedule []Burst) {
 	for seed = 1; ; seed++ {
-		if schedule = NewSchedule(seed, n); len(kindsIn(schedule)) == len(odds) {
+		if schedule = NewSchedule(seed, n); len(kindsIn(schedule)) == len(weights) {
 			return seed, schedule
 		}
 	}
@@ -68,7 +68,7 @@ func TestCheckerFailsOnARealOverlap(t *testing.T) {
 	t.Parallel()
 	// A busy host can delay the standby until the old leader has given up.
 	for deadline := time.Now().Add(2 * testenv.Timeout); time.Now().Before(deadline); {
-		r := playForReal(t, Plan{Operators: []Operator{ClientGoRelease}, Schedule: []Burst{deletedUnderALeaderCutOff}})
+		r := runOnRealProcesses(t, Plan{Operators: []Operator{ClientGoRelease}, Schedule: []Burst{deletedUnderALeaderCutOff}})
 		if r.Count(OneTerm) > 0 && r.Count(NoStale) > 0 && r.Count(NoRestart) > 0 {
 			return
 		}

@@ -6,12 +6,12 @@ import "time"
 type History struct {
 	Operator Operator
 	Span
-	Faults []Injection
-	Terms  []Term
-	Work   []Work
-	Writes []Write
-	Exits  []Exit
-	Calms  []Calm
+	Faults     []Injection
+	Terms      []Term
+	Work       []Work
+	Writes     []Write
+	Exits      []Exit
+	Recoveries []Recovery `json:"Calms"` // the name in saved histories
 	// Stalls are the times when a process found that it had not been running.
 	Stalls map[string][]Span
 	// Dropped says when each key stopped being wanted.
@@ -21,10 +21,10 @@ type History struct {
 // An Injection is a fault as it happened.
 type Injection struct {
 	Span
-	Kind     Kind
-	Replica  int    // or everyone
-	Process  string // that a signal was sent to
-	RollCall bool   // it is the roll call's, and not the schedule's
+	Kind          Kind
+	Replica       int    // or everyone
+	Process       string // that a signal was sent to
+	FinalRotation bool   `json:"RollCall"` // it is part of the final rotation, not of the schedule
 }
 
 // A Term lasts from when a process was told that it leads until its work had
@@ -76,9 +76,9 @@ type Exit struct {
 	Status  int  // -1 after a signal
 }
 
-// A Calm lasts from the end of some faults until the operator had recovered, or
-// the wait for that was given up.
-type Calm struct {
+// A Recovery lasts from the end of some faults until the operator had recovered, or
+// the wait for that timed out.
+type Recovery struct {
 	Span
 	Replica   int // the only one that could lead, or everyone
 	Wanted    []string

@@ -28,32 +28,32 @@ const (
 const (
 	requeueAfter = 400 * time.Millisecond
 	resyncPeriod = time.Second
-	// effort passes between a reconcile's last look at its context and its write.
+	// workTime is the time between a reconcile's last check of its context and its write.
 	// It is the window in which a pause makes the write stale.
-	effort = 150 * time.Millisecond
+	workTime = 150 * time.Millisecond
 )
 
 // A reconciler is the work that all the operators do.
 type reconciler struct {
-	world world
-	ips   *fipalloc.Allocator
+	backend backend
+	ips     *fipalloc.Allocator
 }
 
-// A badge says which term a context belongs to.
-type badge struct {
-	term  string
+// A termInfo says which term a context belongs to.
+type termInfo struct {
+	id    string
 	token uint64
 }
 
-type badgeKey struct{}
+type termInfoKey struct{}
 
-func newReconciler(w world, log *slog.Logger) (*reconciler, error) {
+func newReconciler(w backend, log *slog.Logger) (*reconciler, error) {
 	ips, err := fipalloc.New(w, fipalloc.Config{Owner: "chaos", Settle: commitDelay + 1100*time.Millisecond, Logger: log})
-	return &reconciler{world: w, ips: ips}, err
+	return &reconciler{backend: w, ips: ips}, err
 }
 
 func (r *reconciler) resync(ctx context.Context) ([]string, error) {
-	wanted, err := r.world.wanted(ctx)
+	wanted, err := r.backend.wanted(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -62,20 +62,22 @@ func (r *reconciler) resync(ctx context.Context) ([]string, error) {
 }
 
 func (r *reconciler) reconcile(ctx context.Context, key string) (requeue.Result, error) {
-	b, _ := ctx.Value(badgeKey{}).(badge)
+	term, _ := ctx.Value(termInfoKey{}).(termInfo)
 	var address string
-	r.world.note(Note{Event: workBegan, At: time.Now(), Term: b.term, Key: key})
-	defer func() { r.world.note(Note{Event: workEnded, At: time.Now(), Term: b.term, Key: key, Address: address}) }()
+	r.backend.report(Message{Event: workBegan, At: time.Now(), Term: term.id, Key: key})
+	defer func() {
+		r.backend.report(Message{Event: workEnded, At: time.Now(), Term: term.id, Key: key, Address: address})
+	}()
 
-	wanted, err := r.world.wanted(ctx)
+	wanted, err := r.backend.wanted(ctx)
 	if err != nil {
 		return requeue.Result{}, err
 	}
 	if !slices.Contains(wanted, key) {
 		return requeue.Result{}, r.ips.Release(ctx, key)
 	}
-	time.Sleep(effort)
-	if err := r.world.write(context.WithoutCancel(ctx), Write{Term: b.term, Token: b.token}); err != nil {
+	time.Sleep(workTime)
+	if err := r.backend.write(context.WithoutCancel(ctx), Write{Term: term.id, Token: term.token}); err != nil {
 		return requeue.Result{}, err
 	}
 	ip, err := r.ips.Ensure(ctx, key, fipalloc.Spec{Pool: "pool"})
@@ -87,7 +89,7 @@ func (r *reconciler) reconcile(ctx context.Context, key string) (requeue.Result,
 }
 
 // runKeelson is the operator under test. The config need only locate the Lease.
-func runKeelson(ctx context.Context, w world, cfg leader.Config) error {
+func runKeelson(ctx context.Context, w backend, cfg leader.Config) error {
 	r, err := newReconciler(w, cfg.Logger)
 	if err != nil {
 		return err
@@ -121,11 +123,11 @@ func runKeelson(ctx context.Context, w world, cfg leader.Config) error {
 			return err
 		}
 		terms++
-		b := badge{term: fmt.Sprintf("%s/%d", cfg.Identity, terms)}
-		b.token, _ = leader.Token(ctx)
-		w.note(Note{Event: termBegan, At: began, Term: b.term, Token: b.token})
-		defer func() { w.note(Note{Event: termEnded, At: time.Now(), Term: b.term}) }()
-		return queue.Run(context.WithValue(ctx, badgeKey{}, b))
+		term := termInfo{id: fmt.Sprintf("%s/%d", cfg.Identity, terms)}
+		term.token, _ = leader.Token(ctx)
+		w.report(Message{Event: termBegan, At: began, Term: term.id, Token: term.token})
+		defer func() { w.report(Message{Event: termEnded, At: time.Now(), Term: term.id}) }()
+		return queue.Run(context.WithValue(ctx, termInfoKey{}, term))
 	}
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return deps.Run(ctx) })

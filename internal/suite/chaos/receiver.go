@@ -17,12 +17,12 @@ import (
 // its caller waits. Faults land in that time.
 const commitDelay = 300 * time.Millisecond
 
-// A world is all that a process deals with, apart from the Lease.
-type world interface {
+// A backend is all that a process deals with, apart from the Lease.
+type backend interface {
 	fipalloc.Provider
 	wanted(context.Context) ([]string, error)
 	write(context.Context, Write) error
-	note(Note)
+	report(Message)
 }
 
 // A receiver is what one operator works for. Its cloud has no unique names, so
@@ -97,7 +97,7 @@ func (r *receiver) addresses() map[string][]string {
 	return byKey
 }
 
-// A link is the world of one process.
+// A link is one process's connection to the receiver.
 type link struct {
 	receiver *receiver
 	replica  int
@@ -121,9 +121,9 @@ func (l *link) send(f func() error) error {
 	return err
 }
 
-func (l *link) note(n Note) {
+func (l *link) report(m Message) {
 	if !l.dead.Load() {
-		l.receiver.note(l.replica, l.process, n)
+		l.receiver.apply(l.replica, l.process, m)
 	}
 }
 

@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// A Note is what a process says of itself.
-type Note struct {
+// A Message is what a process reports about itself.
+type Message struct {
 	Event Event
 	At    time.Time
 	Since time.Time // for a stall
@@ -51,29 +51,30 @@ func (r *recorder) update(change func(*History)) {
 	change(&r.History)
 }
 
-func (r *recorder) note(replica int, process string, n Note) {
+// apply adds a process's message to the history.
+func (r *recorder) apply(replica int, process string, m Message) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch j := (job{n.Term, n.Key}); n.Event {
+	switch j := (job{m.Term, m.Key}); m.Event {
 	case termBegan:
-		r.terms[n.Term] = len(r.Terms)
-		r.Terms = append(r.Terms, Term{Span: Span{From: n.At}, ID: n.Term, Replica: replica, Process: process, Token: n.Token})
+		r.terms[m.Term] = len(r.Terms)
+		r.Terms = append(r.Terms, Term{Span: Span{From: m.At}, ID: m.Term, Replica: replica, Process: process, Token: m.Token})
 	case termRegained:
-		t := &r.Terms[r.terms[n.Term]]
-		t.Regained = append(t.Regained, n.At)
+		t := &r.Terms[r.terms[m.Term]]
+		t.Regained = append(t.Regained, m.At)
 	case termEnded:
-		r.Terms[r.terms[n.Term]].To = n.At
+		r.Terms[r.terms[m.Term]].To = m.At
 	case workBegan:
 		r.working[j] = len(r.Work)
-		r.Work = append(r.Work, Work{Span: Span{From: n.At}, Term: n.Term, Key: n.Key})
+		r.Work = append(r.Work, Work{Span: Span{From: m.At}, Term: m.Term, Key: m.Key})
 	case workEnded:
 		w := &r.Work[r.working[j]]
-		if w.To, w.Address = n.At, n.Address; n.Address != "" {
-			r.ensured[n.Key] = *w
+		if w.To, w.Address = m.At, m.Address; m.Address != "" {
+			r.ensured[m.Key] = *w
 		}
 		delete(r.working, j)
 	case stalled:
-		r.Stalls[process] = append(r.Stalls[process], Span{n.Since, n.At})
+		r.Stalls[process] = append(r.Stalls[process], Span{m.Since, m.At})
 	}
 }
 
@@ -106,17 +107,17 @@ func (r *recorder) leader() (replica int, ok bool) {
 	return last.Replica, last.To.IsZero()
 }
 
-// over reports whether the operator has recovered in a calm. It only says when to
+// recovered reports whether the operator has recovered. It only says when to
 // stop waiting: the checker decides for itself.
-func (r *recorder) over(c Calm) bool {
+func (r *recorder) recovered(rec Recovery) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, key := range c.Wanted {
+	for _, key := range rec.Wanted {
 		w := r.ensured[key]
-		if len(c.Addresses[key]) != 1 || w.From.Before(c.From) || w.To.After(c.To) ||
-			c.Replica != everyone && r.Terms[r.terms[w.Term]].Replica != c.Replica {
+		if len(rec.Addresses[key]) != 1 || w.From.Before(rec.From) || w.To.After(rec.To) ||
+			rec.Replica != everyone && r.Terms[r.terms[w.Term]].Replica != rec.Replica {
 			return false
 		}
 	}
-	return len(c.Addresses) == len(c.Wanted)
+	return len(rec.Addresses) == len(rec.Wanted)
 }

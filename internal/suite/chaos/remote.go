@@ -28,8 +28,8 @@ func call[Reply, Request any](ctx context.Context, r remote, method string, req 
 	}
 }
 
-func (r remote) note(n Note) {
-	if _, err := call[bool](context.Background(), r, "Note", n); err != nil {
+func (r remote) report(m Message) {
+	if _, err := call[bool](context.Background(), r, "Report", m); err != nil {
 		log.Fatalf("the history would be incomplete: %v", err)
 	}
 }
@@ -77,8 +77,8 @@ func (l *link) serve(conn io.ReadWriteCloser) {
 // A service gives a link's methods the shape that net/rpc needs.
 type service struct{ link *link }
 
-func (s service) Note(n Note, _ *bool) error {
-	s.link.note(n)
+func (s service) Report(m Message, _ *bool) error {
+	s.link.report(m)
 	return nil
 }
 

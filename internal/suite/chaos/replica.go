@@ -14,7 +14,7 @@ import (
 // A machine runs one replica's processes, one after another.
 type machine interface {
 	start(*link) (instance, error)
-	// impair gives the way to the API server exactly these faults.
+	// impair sets the faults of the connection to the API server, replacing earlier ones.
 	impair([]Fault)
 }
 
@@ -31,7 +31,7 @@ const resume Kind = "SIGCONT"
 // restartDelay is far less than a kubelet's, which favours operators that exit.
 const restartDelay = 100 * time.Millisecond
 
-// A replica keeps a process running on its machine, and lets faults strike it.
+// A replica keeps a process running on its machine, and injects faults into it.
 type replica struct {
 	index    int
 	machine  machine
@@ -39,12 +39,12 @@ type replica struct {
 	lost     atomic.Int32
 
 	mu      sync.Mutex
-	life    *life // nil between processes
+	current *processState // nil between processes
 	network []*Fault
 }
 
-// A life is a process, and what has been done to it.
-type life struct {
+// A processState is a process, and what has been done to it.
+type processState struct {
 	instance
 	name   string
 	gone   chan struct{} // closed once its exit is recorded
@@ -55,25 +55,25 @@ type life struct {
 // supervise starts a process whenever there is none, until ctx ends.
 func (r *replica) supervise(ctx context.Context) error {
 	for n := 1; ctx.Err() == nil; n++ {
-		l := &life{name: fmt.Sprintf("%c%d", 'a'+r.index, n), gone: make(chan struct{})}
+		p := &processState{name: fmt.Sprintf("%c%d", 'a'+r.index, n), gone: make(chan struct{})}
 		var err error
-		if l.instance, err = r.machine.start(&link{receiver: r.receiver, replica: r.index, process: l.name, lost: &r.lost}); err != nil {
+		if p.instance, err = r.machine.start(&link{receiver: r.receiver, replica: r.index, process: p.name, lost: &r.lost}); err != nil {
 			return err
 		}
 		r.mu.Lock()
-		r.life = l
+		r.current = p
 		r.mu.Unlock()
 
-		stop := context.AfterFunc(ctx, func() { l.signal(Kill) })
-		at, status := l.wait()
+		stop := context.AfterFunc(ctx, func() { p.signal(Kill) })
+		at, status := p.wait()
 		stop()
 
 		r.mu.Lock()
-		r.life = nil
-		next := l.next
+		r.current = nil
+		next := p.next
 		r.mu.Unlock()
-		r.receiver.exit(Exit{At: at, Replica: r.index, Process: l.name, Asked: next != nil || ctx.Err() != nil, Status: status})
-		close(l.gone)
+		r.receiver.exit(Exit{At: at, Replica: r.index, Process: p.name, Asked: next != nil || ctx.Err() != nil, Status: status})
+		close(p.gone)
 		if next != nil {
 			<-next
 		}
@@ -82,8 +82,8 @@ func (r *replica) supervise(ctx context.Context) error {
 	return nil
 }
 
-// strike lets a fault run its course. It returns the process that it signalled.
-func (r *replica) strike(ctx context.Context, f Fault, began func()) (process string, err error) {
+// inject applies a fault for its duration. It returns the process that it signalled.
+func (r *replica) inject(ctx context.Context, f Fault, began func()) (process string, err error) {
 	switch f.Kind {
 	case Kill, Terminate:
 		return r.end(ctx, f, began)
@@ -99,46 +99,47 @@ func (r *replica) strike(ctx context.Context, f Fault, began func()) (process st
 	return "", nil
 }
 
-// seize waits for a process that has not been asked to exit, and calls f on it
-// with the lock held. So no signal of a schedule is wasted.
-func (r *replica) seize(ctx context.Context, f func(*life)) (l *life, err error) {
+// withRunningProcess waits for a process that has not been asked to exit, and calls f
+// on it. Two faults could pick the same process, and the second signal would be
+// wasted on one that is already exiting. The lock is held across f to prevent that.
+func (r *replica) withRunningProcess(ctx context.Context, f func(*processState)) (p *processState, err error) {
 	err = waitFor(ctx, "a process to signal", func() bool {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if l = r.life; l == nil || l.next != nil {
+		if p = r.current; p == nil || p.next != nil {
 			return false
 		}
-		f(l)
+		f(p)
 		return true
 	})
-	return l, err
+	return p, err
 }
 
 func (r *replica) end(ctx context.Context, f Fault, began func()) (string, error) {
 	next := make(chan struct{})
 	defer close(next)
-	l, err := r.seize(ctx, func(l *life) {
+	p, err := r.withRunningProcess(ctx, func(p *processState) {
 		began()
-		l.next = next
-		l.signal(f.Kind)
+		p.next = next
+		p.signal(f.Kind)
 	})
 	if err != nil {
 		return "", err
 	}
 	sleep(ctx, f.For)
 	select {
-	case <-l.gone:
-		return l.name, nil
+	case <-p.gone:
+		return p.name, nil
 	case <-time.After(testenv.Timeout):
-		return l.name, fmt.Errorf("%s has not exited %v after %s", l.name, testenv.Timeout, f.Kind)
+		return p.name, fmt.Errorf("%s has not exited %v after %s", p.name, testenv.Timeout, f.Kind)
 	}
 }
 
 func (r *replica) pause(ctx context.Context, f Fault, began func()) (string, error) {
-	l, err := r.seize(ctx, func(l *life) {
+	p, err := r.withRunningProcess(ctx, func(p *processState) {
 		began()
-		l.pauses++
-		l.signal(Pause)
+		p.pauses++
+		p.signal(Pause)
 	})
 	if err != nil {
 		return "", err
@@ -146,21 +147,21 @@ func (r *replica) pause(ctx context.Context, f Fault, began func()) (string, err
 	sleep(ctx, f.For)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if l.pauses--; l.pauses == 0 {
-		l.signal(resume)
+	if p.pauses--; p.pauses == 0 {
+		p.signal(resume)
 	}
-	return l.name, nil
+	return p.name, nil
 }
 
 // impair adds a fault to the replica's network.
 func (r *replica) impair(f Fault) (heal func()) {
-	r.rewire(func() { r.network = append(r.network, &f) })
+	r.applyFaults(func() { r.network = append(r.network, &f) })
 	return func() {
-		r.rewire(func() { r.network = slices.DeleteFunc(r.network, func(other *Fault) bool { return other == &f }) })
+		r.applyFaults(func() { r.network = slices.DeleteFunc(r.network, func(other *Fault) bool { return other == &f }) })
 	}
 }
 
-func (r *replica) rewire(change func()) {
+func (r *replica) applyFaults(change func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	change()

@@ -13,64 +13,64 @@ import (
 )
 
 // A Plan says what to run. The operators run side by side, each on a Lease of its
-// own, so that all meet the same faults at the same moments.
+// own, so that all get the same faults at the same moments.
 type Plan struct {
 	Operators []Operator
 	Schedule  []Burst
-	// RollCall ends the run by making each replica lead in turn. Until then, a
-	// healthy replica can hide one that will never campaign again.
-	RollCall bool
+	// FinalRotation ends the run by making each replica lead in turn. Without it,
+	// a healthy replica can hide one that will never campaign again.
+	FinalRotation bool
 	// Progress, if set, is told the number of faults after each burst.
 	Progress func(faults int)
 }
 
-// A site is where a plan is played.
-type site interface {
+// An environment is where a plan runs: real processes, or a simulation.
+type environment interface {
 	machine(Operator) (machine, error)
 	deleteLease(context.Context, Operator) error
 	// restart takes the API server or etcd down for a time, and waits until it is back.
 	restart(Fault) error
 }
 
-// A fleet is the replicas of one operator.
-type fleet struct {
+// A deployment is the replicas of one operator.
+type deployment struct {
 	*receiver
 	replicas [replicas]*replica
 }
 
-// A player runs one plan.
-type player struct {
-	site       site
-	fleets     []*fleet
-	restarting chan struct{} // holds a value during a restart
+// A runner runs one plan.
+type runner struct {
+	environment environment
+	deployments []*deployment
+	restarting  chan struct{} // holds a value during a restart
 }
 
-// play returns a history for each operator, also with an error. It ends early
+// runPlan returns a history for each operator, also with an error. It ends early
 // if one fails to recover.
-func play(ctx context.Context, s site, plan Plan) ([]*History, error) {
-	p := &player{site: s, restarting: make(chan struct{}, 1)}
+func runPlan(ctx context.Context, s environment, plan Plan) ([]*History, error) {
+	r := &runner{environment: s, restarting: make(chan struct{}, 1)}
 	var histories []*History
 	for _, operator := range plan.Operators {
-		f := &fleet{receiver: newReceiver(operator)}
-		for i := range f.replicas {
+		d := &deployment{receiver: newReceiver(operator)}
+		for i := range d.replicas {
 			m, err := s.machine(operator)
 			if err != nil {
 				return nil, err
 			}
-			f.replicas[i] = &replica{index: i, machine: m, receiver: f.receiver}
+			d.replicas[i] = &replica{index: i, machine: m, receiver: d.receiver}
 		}
-		p.fleets, histories = append(p.fleets, f), append(histories, &f.History)
+		r.deployments, histories = append(r.deployments, d), append(histories, &d.History)
 	}
 
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	supervisors, ctx := errgroup.WithContext(ctx)
-	for _, f := range p.fleets {
-		for _, r := range f.replicas {
-			supervisors.Go(func() error { return r.supervise(ctx) })
+	for _, d := range r.deployments {
+		for _, replica := range d.replicas {
+			supervisors.Go(func() error { return replica.supervise(ctx) })
 		}
 	}
-	err := p.run(ctx, plan)
+	err := r.run(ctx, plan)
 	stop()
 	err = errors.Join(supervisors.Wait(), err)
 	for _, h := range histories {
@@ -79,8 +79,10 @@ func play(ctx context.Context, s site, plan Plan) ([]*History, error) {
 	return histories, err
 }
 
-func (p *player) run(ctx context.Context, plan Plan) error {
-	recoverAll := func() error { return p.eachFleet(func(f *fleet) error { return f.calm(ctx, everyone) }) }
+func (r *runner) run(ctx context.Context, plan Plan) error {
+	recoverAll := func() error {
+		return r.eachDeployment(func(d *deployment) error { return d.awaitRecovery(ctx, everyone) })
+	}
 	if err := recoverAll(); err != nil {
 		return err
 	}
@@ -88,11 +90,11 @@ func (p *player) run(ctx context.Context, plan Plan) error {
 	for _, burst := range plan.Schedule {
 		var faults errgroup.Group
 		for _, fault := range burst {
-			for _, f := range p.fleets {
-				f.addKey() // So that an address is being created about when the fault strikes.
+			for _, d := range r.deployments {
+				d.addKey() // So that an address is being created when the fault begins.
 			}
 			sleep(ctx, fault.After)
-			faults.Go(func() error { return p.inject(ctx, fault) })
+			faults.Go(func() error { return r.inject(ctx, fault) })
 		}
 		if err := faults.Wait(); err != nil {
 			return err
@@ -104,18 +106,18 @@ func (p *player) run(ctx context.Context, plan Plan) error {
 			plan.Progress(done)
 		}
 	}
-	if !plan.RollCall {
+	if !plan.FinalRotation {
 		return nil
 	}
-	return p.eachFleet(func(f *fleet) error { return f.rollCall(ctx) })
+	return r.eachDeployment(func(d *deployment) error { return d.rotate(ctx) })
 }
 
-func (p *player) eachFleet(do func(*fleet) error) error {
+func (r *runner) eachDeployment(do func(*deployment) error) error {
 	var g errgroup.Group
-	for _, f := range p.fleets {
+	for _, d := range r.deployments {
 		g.Go(func() error {
-			if err := do(f); err != nil {
-				return fmt.Errorf("%s: %w", f.Operator, err)
+			if err := do(d); err != nil {
+				return fmt.Errorf("%s: %w", d.Operator, err)
 			}
 			return nil
 		})
@@ -123,74 +125,75 @@ func (p *player) eachFleet(do func(*fleet) error) error {
 	return g.Wait()
 }
 
-func (p *player) inject(ctx context.Context, fault Fault) error {
+func (r *runner) inject(ctx context.Context, fault Fault) error {
 	switch fault.Kind {
 	case RestartServer, RestartEtcd:
-		p.restarting <- struct{}{}
-		defer func() { <-p.restarting }()
+		r.restarting <- struct{}{}
+		defer func() { <-r.restarting }()
 		from := time.Now()
-		err := p.site.restart(fault)
-		for _, f := range p.fleets {
-			f.record(Injection{Span: Span{From: from}, Kind: fault.Kind, Replica: everyone})
+		err := r.environment.restart(fault)
+		for _, d := range r.deployments {
+			d.record(Injection{Span: Span{From: from}, Kind: fault.Kind, Replica: everyone})
 		}
 		return err
 	case DeleteLease:
-		return p.eachFleet(func(f *fleet) error {
+		return r.eachDeployment(func(d *deployment) error {
 			// The server may be down, or the Lease already gone.
 			in := Injection{Kind: fault.Kind, Replica: everyone}
 			err := waitFor(ctx, "a Lease to delete", func() bool {
 				in.From = time.Now()
-				return p.site.deleteLease(ctx, f.Operator) == nil
+				return r.environment.deleteLease(ctx, d.Operator) == nil
 			})
-			f.record(in)
+			d.record(in)
 			return err
 		})
 	default:
-		return p.eachFleet(func(f *fleet) (err error) {
+		return r.eachDeployment(func(d *deployment) (err error) {
 			in := Injection{Span: Span{From: time.Now()}, Kind: fault.Kind, Replica: fault.Replica}
-			if leader, ok := f.leader(); ok && fault.AtLeader {
+			if leader, ok := d.leader(); ok && fault.AtLeader {
 				in.Replica = leader
 			}
-			in.Process, err = f.replicas[in.Replica].strike(ctx, fault, func() { in.From = time.Now() })
-			f.record(in)
+			in.Process, err = d.replicas[in.Replica].inject(ctx, fault, func() { in.From = time.Now() })
+			d.record(in)
 			return err
 		})
 	}
 }
 
-// record notes a fault that has just ended.
-func (f *fleet) record(in Injection) {
+// record adds a fault that has just ended to the history.
+func (d *deployment) record(in Injection) {
 	in.To = time.Now()
-	f.update(func(h *History) { h.Faults = append(h.Faults, in) })
+	d.update(func(h *History) { h.Faults = append(h.Faults, in) })
 }
 
-// calm waits until a replica, or any, has reconciled every key afresh.
-func (f *fleet) calm(ctx context.Context, replica int) error {
-	c := Calm{Span: Span{From: time.Now()}, Replica: replica, Wanted: f.wantedKeys()}
+// awaitRecovery waits until a replica, or any, has reconciled every key afresh.
+func (d *deployment) awaitRecovery(ctx context.Context, replica int) error {
+	rec := Recovery{Span: Span{From: time.Now()}, Replica: replica, Wanted: d.wantedKeys()}
 	err := waitFor(ctx, "recovery", func() bool {
-		c.Addresses, c.To = f.addresses(), time.Now()
-		return f.over(c)
+		rec.Addresses, rec.To = d.addresses(), time.Now()
+		return d.recovered(rec)
 	})
-	if ctx.Err() == nil { // An interrupted run proves nothing about this calm.
-		f.update(func(h *History) { h.Calms = append(h.Calms, c) })
+	if ctx.Err() == nil { // An interrupted run proves nothing about this recovery.
+		d.update(func(h *History) { h.Recoveries = append(h.Recoveries, rec) })
 	}
 	return err
 }
 
-func (f *fleet) rollCall(ctx context.Context) error {
-	for called := range replicas {
+// rotate makes each replica lead in turn, by cutting the others off.
+func (d *deployment) rotate(ctx context.Context) error {
+	for chosen := range replicas {
 		from := time.Now()
 		var heals []func()
-		for _, r := range f.replicas {
-			if r.index != called {
+		for _, r := range d.replicas {
+			if r.index != chosen {
 				heal := r.impair(Fault{Kind: Reset})
 				heals = append(heals, func() {
 					heal()
-					f.record(Injection{Span: Span{From: from}, Kind: Reset, Replica: r.index, RollCall: true})
+					d.record(Injection{Span: Span{From: from}, Kind: Reset, Replica: r.index, FinalRotation: true})
 				})
 			}
 		}
-		err := f.calm(ctx, called)
+		err := d.awaitRecovery(ctx, chosen)
 		for _, heal := range heals {
 			heal()
 		}

@@ -9,7 +9,7 @@ import (
 // A Kind is one way in which things go wrong.
 type Kind string
 
-// The kinds of fault. The first group strikes one replica, and the second all.
+// The kinds of fault. The first group affects one replica, and the second all.
 const (
 	Kill         Kind = "SIGKILL"
 	Terminate    Kind = "SIGTERM"
@@ -26,8 +26,8 @@ const (
 	RestartEtcd   Kind = "etcd restart"
 )
 
-// odds says how often each kind is drawn. Restarts are rare because they are slow.
-var odds = []struct {
+// weights says how often each kind is drawn. Restarts are rare because they are slow.
+var weights = []struct {
 	kind   Kind
 	weight int
 }{
@@ -41,7 +41,7 @@ type Fault struct {
 	// After is the time since the start of the previous fault, and For how long
 	// this one lasts. A process that it ends stays down for that long.
 	After, For time.Duration
-	// AtLeader aims it at the leader, if there is one. Otherwise it strikes Replica.
+	// AtLeader aims it at the leader, if there is one. Otherwise it goes to Replica.
 	AtLeader bool
 	Replica  int
 }
@@ -53,26 +53,26 @@ func (f Fault) latency() time.Duration { return f.For / 6 }
 // to recover before the next burst begins.
 type Burst []Fault
 
-// NewSchedule draws n faults of any kind but those excepted. Kinds are dealt from
-// a shuffled deck, so every 47 faults have them all.
+// NewSchedule draws n faults of any kind but those excepted. Kinds are drawn
+// without replacement, so each round of 47 faults has them all.
 func NewSchedule(seed uint64, n int, except ...Kind) []Burst {
 	random := rand.New(rand.NewPCG(seed, 0))
 	upTo := func(limit time.Duration) time.Duration {
 		return time.Duration(1+random.Int64N(limit.Milliseconds())) * time.Millisecond
 	}
 	var schedule []Burst
-	var deck []Kind
+	var remaining []Kind
 	for n > 0 {
 		burst := make(Burst, min(n, 1+random.IntN(9)))
 		for i := range burst {
-			if len(deck) == 0 {
-				deck = shuffled(random, except)
+			if len(remaining) == 0 {
+				remaining = shuffled(random, except)
 			}
 			burst[i] = Fault{
-				Kind: deck[0], After: upTo(renewDeadline), For: upTo(leaseDuration * 5 / 2),
+				Kind: remaining[0], After: upTo(renewDeadline), For: upTo(leaseDuration * 5 / 2),
 				AtLeader: random.IntN(3) > 0, Replica: random.IntN(replicas),
 			}
-			deck = deck[1:]
+			remaining = remaining[1:]
 		}
 		schedule, n = append(schedule, burst), n-len(burst)
 	}
@@ -95,12 +95,12 @@ var deletedUnderALeaderCutOff = Burst{
 	{Kind: DeleteLease, After: 10 * time.Millisecond},
 }
 
-func shuffled(random *rand.Rand, except []Kind) (deck []Kind) {
-	for _, o := range odds {
+func shuffled(random *rand.Rand, except []Kind) (remaining []Kind) {
+	for _, o := range weights {
 		if !slices.Contains(except, o.kind) {
-			deck = append(deck, slices.Repeat([]Kind{o.kind}, o.weight)...)
+			remaining = append(remaining, slices.Repeat([]Kind{o.kind}, o.weight)...)
 		}
 	}
-	random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
-	return deck
+	random.Shuffle(len(remaining), func(i, j int) { remaining[i], remaining[j] = remaining[j], remaining[i] })
+	return remaining
 }

@@ -24,7 +24,7 @@ func TestScheduleIsSeededBoundedAndComplete(t *testing.T) {
 			t.Fatal("the seed does not decide the schedule")
 		}
 		faults := slices.Concat(schedule...)
-		if len(faults) != n || len(kindsIn(schedule)) != len(odds) || kindsIn(NewSchedule(seed, n, Pause))[Pause] {
+		if len(faults) != n || len(kindsIn(schedule)) != len(weights) || kindsIn(NewSchedule(seed, n, Pause))[Pause] {
 			t.Fatalf("%d faults, of the kinds %v", len(faults), kindsIn(schedule))
 		}
 		for _, f := range faults {

@@ -21,12 +21,12 @@ var (
 	firstSeed = flag.Uint64("first-seed", 1, "the seed of the first")
 )
 
-// TestSimulatedSchedules plays five faults for each seed, and a roll call for every
-// tenth. A goroutine cannot be paused, so that fault is left to real processes.
+// TestSimulatedSchedules runs five faults for each seed, and a final rotation for
+// every tenth. A goroutine cannot be paused, so that fault is left to real processes.
 func TestSimulatedSchedules(t *testing.T) {
 	var faults, terms int
 	for seed := *firstSeed; seed < *firstSeed+*schedules; seed++ {
-		r := simulate(t, Plan{Schedule: NewSchedule(seed, 5, Pause), RollCall: seed%10 == 0}, nil)
+		r := simulate(t, Plan{Schedule: NewSchedule(seed, 5, Pause), FinalRotation: seed%10 == 0}, nil)
 		for _, v := range r.Violations {
 			t.Errorf("seed %d: %s", seed, r.Describe(v))
 		}
@@ -53,7 +53,7 @@ func simulate(t *testing.T, plan Plan, option func(*leader.Config)) (report *Rep
 	plan.Operators = []Operator{Keelson}
 	synctest.Test(t, func(t *testing.T) {
 		s := &simulation{server: leadertest.NewServer(), option: option}
-		histories, err := play(t.Context(), s, plan)
+		histories, err := runPlan(t.Context(), s, plan)
 		s.running.Wait()
 		if report = Check(histories[0]); err != nil {
 			report.Violations = append(report.Violations, Violation{Span: Span{From: report.To}, Detail: err.Error()})
@@ -62,7 +62,7 @@ func simulate(t *testing.T, plan Plan, option func(*leader.Config)) (report *Rep
 	return report
 }
 
-// A simulation is a site in one synctest bubble.
+// A simulation is an environment in one synctest bubble.
 type simulation struct {
 	server  *leadertest.Server
 	option  func(*leader.Config)
@@ -90,7 +90,7 @@ func (s *simulation) restart(f Fault) error {
 	return nil
 }
 
-// change calls f, and then rewires each machine whose faults that has changed.
+// change calls f, and then updates each machine whose faults that has changed.
 func (s *simulation) change(f func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -98,7 +98,7 @@ func (s *simulation) change(f func()) {
 	f()
 	for _, m := range s.machines {
 		if m.api != nil && (m.dirty || s.down != was) {
-			m.rewire()
+			m.applyFaults()
 		}
 	}
 }
@@ -114,7 +114,7 @@ func (m *simulatedMachine) impair(faults []Fault) {
 	m.change(func() { m.faults, m.dirty = faults, true })
 }
 
-func (m *simulatedMachine) rewire() {
+func (m *simulatedMachine) applyFaults() {
 	m.dirty = false
 	m.api.Heal()
 	if m.down {
@@ -188,6 +188,6 @@ func (p *simulatedProcess) signal(kind Kind) {
 
 func (p *simulatedProcess) wait() (time.Time, int) {
 	status, at := <-p.exited, time.Now()
-	time.Sleep(time.Nanosecond) // Lets a note that is being taken at this instant finish.
+	time.Sleep(time.Nanosecond) // Lets a message that is being recorded at this instant finish.
 	return at, status
 }

@@ -26,17 +26,17 @@ func WriteTable(out io.Writer, reports []*Report) error {
 
 	row("", func(r *Report) string { return string(r.Operator) })
 	count("faults", func(r *Report) int { return r.scheduled(anyFault) })
-	count("  that struck a leader", func(r *Report) int { return r.scheduled(r.inTerm) })
-	count("stalls of a busy host", func(r *Report) int { return r.starved() })
+	count("  that hit a leader", func(r *Report) int { return r.scheduled(r.inTerm) })
+	count("stalls of a busy host", func(r *Report) int { return r.hostStalls() })
 	count("terms", func(r *Report) int { return len(r.Terms) })
 	count("reconciles", func(r *Report) int { return len(r.Work) })
 	count("stale writes refused", func(r *Report) int { return r.Refused })
 	row("time with two terms", func(r *Report) string { return seconds(r.Overlap) })
-	row("  and excused, after a pause", func(r *Report) string { return seconds(r.Excused) })
+	row("  and tolerated, after a pause", func(r *Report) string { return seconds(r.Tolerated) })
 	row("time with none", func(r *Report) string { return fmt.Sprintf("%.1f%%", 100*r.Leaderless.Seconds()/r.length().Seconds()) })
 	row("recovery, median and worst", func(r *Report) string {
-		if n := len(r.Recoveries); n > 0 {
-			return seconds(r.Recoveries[n/2]) + ", " + seconds(r.Recoveries[n-1])
+		if n := len(r.RecoveryTimes); n > 0 {
+			return seconds(r.RecoveryTimes[n/2]) + ", " + seconds(r.RecoveryTimes[n-1])
 		}
 		return "-"
 	})
@@ -49,7 +49,7 @@ func WriteTable(out io.Writer, reports []*Report) error {
 // scheduled counts the schedule's faults that match.
 func (h *History) scheduled(match func(Injection) bool) (n int) {
 	for _, f := range h.Faults {
-		if !f.RollCall && match(f) {
+		if !f.FinalRotation && match(f) {
 			n++
 		}
 	}
@@ -65,8 +65,8 @@ func (h *History) inTerm(f Injection) bool {
 	})
 }
 
-// starved counts the stalls that no signal explains.
-func (h *History) starved() (n int) {
+// hostStalls counts the stalls that no signal explains.
+func (h *History) hostStalls() (n int) {
 	for process, stalls := range h.Stalls {
 		for _, stall := range stalls {
 			if h.scheduled(func(f Injection) bool { return f.Kind == Pause && f.Process == process && f.within(stall).length() > 0 }) == 0 {

@@ -25,13 +25,13 @@ import (
 // An Application is what a schedule needs to know of one. Its functions are called
 // on the test's goroutine, and check its safety rule themselves.
 type Application struct {
-	// Account is whom it runs as.
+	// Account is the identity that it runs as.
 	Account *rest.Config
 	// Namespace and Lease name its Lease.
 	Namespace, Lease string
 	// Start starts a replica that logs from level Info up, with these additions.
 	Start func(env []string, args ...string) *process.TestProcess
-	// Outage, if set, takes away what it needs besides the API server.
+	// Outage, if set, makes its other dependency unavailable.
 	Outage func(*rand.Rand) (end func())
 	// Change changes the wanted state.
 	Change func(*rand.Rand)
@@ -39,10 +39,10 @@ type Application struct {
 	Pending func() string
 }
 
-// A replica is a place for one process after another, with its own way to the server.
+// A replica runs one process after another, and reaches the API server through its own relay.
 type replica struct {
 	*process.TestProcess
-	cable      *relay.Relay
+	relay      *relay.Relay
 	kubeconfig string
 }
 
@@ -68,8 +68,8 @@ func Run(t *testing.T, app Application) {
 	}
 	r.releaseLease()
 	for range 2 {
-		config, cable := controlplane.Relay(t, app.Account)
-		r.replicas = append(r.replicas, &replica{cable: cable, kubeconfig: controlplane.Kubeconfig(t, config)})
+		config, apiRelay := controlplane.Relay(t, app.Account)
+		r.replicas = append(r.replicas, &replica{relay: apiRelay, kubeconfig: controlplane.Kubeconfig(t, config)})
 		r.start(r.replicas[len(r.replicas)-1])
 	}
 	r.converge()
@@ -80,7 +80,7 @@ func Run(t *testing.T, app Application) {
 		r.Change(r.random) // So that the fault finds the leader at work.
 		r.Change(r.random)
 		time.Sleep(r.upTo(20 * time.Millisecond))
-		f.strike(r, leading)
+		f.inject(r, leading)
 		r.converge()
 		t.Logf("converged %v after it began", time.Since(began).Round(100*time.Millisecond))
 	}
@@ -92,7 +92,8 @@ func Run(t *testing.T, app Application) {
 	r.leader().Stop()
 }
 
-// releaseLease spares the replicas the hold that follows a Lease's creation.
+// releaseLease creates and releases the Lease, so that the replicas need not wait as
+// they would after creating it.
 func (r *run) releaseLease() {
 	elector, err := leader.New(leader.Config{RESTConfig: r.plane.Admin, Namespace: r.Namespace, Name: r.Lease, SkipCreateHold: true, Logger: testenv.Quiet})
 	if err == nil {

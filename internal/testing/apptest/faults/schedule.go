@@ -7,44 +7,44 @@ import (
 	"github.com/keelson/keelson/internal/testing/relay"
 )
 
-// A fault is over when strike returns: both replicas run, and all can be reached.
+// A fault is over when inject returns: both replicas run, and all can be reached.
 type fault struct {
 	name   string
-	strike func(r *run, leading *replica)
+	inject func(r *run, leading *replica)
 }
 
 const (
-	moment    = 2 * time.Second
-	pastLease = 17 * time.Second
+	briefOutage     = 2 * time.Second
+	longerThanLease = 17 * time.Second
 )
 
 var brief = []fault{
 	{"SIGTERM", func(r *run, p *replica) { p.Stop(); r.start(p) }},
 	{"SIGKILL", func(r *run, p *replica) { p.Kill(); r.start(p) }},
-	{"resets", func(r *run, _ *replica) { r.during(r.cut((*relay.Relay).Refuse), r.upTo(moment)) }},
-	{"a black hole", func(r *run, _ *replica) { r.during(r.cut((*relay.Relay).BlackHole), r.upTo(moment)) }},
-	{"an outage of the dependency, or slow replies", func(r *run, _ *replica) { r.during(r.outage(), r.upTo(moment)) }},
+	{"resets", func(r *run, _ *replica) { r.during(r.cut((*relay.Relay).Refuse), r.upTo(briefOutage)) }},
+	{"a black hole", func(r *run, _ *replica) { r.during(r.cut((*relay.Relay).BlackHole), r.upTo(briefOutage)) }},
+	{"an outage of the dependency, or slow replies", func(r *run, _ *replica) { r.during(r.outage(), r.upTo(briefOutage)) }},
 }
 
 var long = []fault{
-	{"resets that outlast the Lease", func(r *run, _ *replica) { r.during(r.cut((*relay.Relay).Refuse), pastLease) }},
-	{"slow replies that outlast the Lease", func(r *run, _ *replica) { r.during(r.cut((*relay.Relay).HoldReplies), pastLease) }},
+	{"resets that outlast the Lease", func(r *run, _ *replica) { r.during(r.cut((*relay.Relay).Refuse), longerThanLease) }},
+	{"slow replies that outlast the Lease", func(r *run, _ *replica) { r.during(r.cut((*relay.Relay).HoldReplies), longerThanLease) }},
 	{"a black hole around the leader, until the other takes over", func(r *run, p *replica) {
-		p.cable.BlackHole()
-		defer p.cable.Heal()
+		p.relay.BlackHole()
+		defer p.relay.Heal()
 		r.converge()
 	}},
 	{"SIGTERM and a start in a black hole", func(r *run, p *replica) {
 		heal := r.cut((*relay.Relay).BlackHole)
 		p.Stop()
 		r.start(p)
-		r.during(heal, moment)
+		r.during(heal, briefOutage)
 	}},
 	{"SIGKILL and a start in an outage of the dependency, or slow replies", func(r *run, p *replica) {
 		end := r.outage()
 		p.Kill()
 		r.start(p)
-		r.during(end, pastLease)
+		r.during(end, longerThanLease)
 	}},
 }
 
@@ -57,14 +57,14 @@ func (r *run) schedule(count int) (faults []fault) {
 	return faults[:count]
 }
 
-// cut does one thing to both replicas' ways to the API server.
+// cut applies one network fault to both replicas' relays.
 func (r *run) cut(how func(*relay.Relay)) (heal func()) {
 	for _, p := range r.replicas {
-		how(p.cable)
+		how(p.relay)
 	}
 	return func() {
 		for _, p := range r.replicas {
-			p.cable.Heal()
+			p.relay.Heal()
 		}
 	}
 }
