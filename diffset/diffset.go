@@ -65,8 +65,8 @@ func EqualCounts[T comparable](a, b []T) bool {
 
 // Changes turn one set into another. Each element appears once.
 type Changes[T comparable] struct {
-	Add    []T // wanted and not had
-	Remove []T // had and not wanted
+	Add    []T // in want and not in have
+	Remove []T // in have and not in want
 }
 
 // Diff returns the changes that turn have into want.

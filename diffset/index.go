@@ -66,7 +66,7 @@ func (in *index[T]) find(xs []T, i int) (slot *uint32, tag uint32) {
 	}
 }
 
-// visit crosses xs off, and returns up to limit of them that are not in the set.
+// visit marks xs as visited, and returns up to limit of them that are not in the set.
 func (in *index[T]) visit(xs []T, limit int) (missing []T) {
 	for i := range xs {
 		if slot, _ := in.find(xs, i); *slot == 0 {

@@ -23,9 +23,9 @@ type Update[H, W any] struct {
 // ByKey matches have with want by key, and plans the changes. A match is updated
 // unless same says that it is as wanted; with a nil same, none is.
 //
-// Of several things had under one key, it keeps the first that is as wanted, or
-// else the first, and deletes the rest. A key wanted twice is a terminal error,
-// and nothing is planned.
+// If have holds several things under one key, ByKey keeps the first that is as
+// wanted, or else the first, and deletes the rest. A key that is in want twice is a
+// terminal error, and nothing is planned.
 func ByKey[H, W any, K comparable](have []H, want []W, haveKey func(H) K, wantKey func(W) K, same func(H, W) bool) (Plan[H, W], error) {
 	wanted := make(map[K]int, len(want))
 	for i, w := range want {

@@ -11,13 +11,13 @@ const smallLen = 16
 
 func small[T any](a, b []T) bool { return len(a) <= smallLen && len(b) <= smallLen }
 
-// prints has a fingerprint for each element. Elements with different ones differ.
-type prints [smallLen]uint64
+// fingerprints has a fingerprint for each element. Elements with different ones differ.
+type fingerprints [smallLen]uint64
 
 // scan returns the positions, as bits, of the elements that only one of two
 // small slices has.
 func scan[T comparable](a, b []T) (onlyA, onlyB uint) {
-	var printsA, printsB prints
+	var printsA, printsB fingerprints
 	fingerprint(&printsA, a)
 	fingerprint(&printsB, b)
 
@@ -35,7 +35,7 @@ func scan[T comparable](a, b []T) (onlyA, onlyB uint) {
 
 // fingerprint notes both ends of each string, which tells most of them apart
 // without the function call that comparing them takes. Other types get zeros.
-func fingerprint[T any](into *prints, items []T) {
+func fingerprint[T any](into *fingerprints, items []T) {
 	texts, _ := any(items).([]string)
 	for i, s := range texts {
 		if len(s) >= 8 {

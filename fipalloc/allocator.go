@@ -19,8 +19,8 @@ type Allocator struct {
 	traits   Traits
 	cfg      Config
 	breaker  *breaker.Breaker
-	turns    keylock.Set
-	seen     sightings
+	locks    keylock.Set
+	seen     firstSeen
 }
 
 // New checks cfg and returns an allocator. It makes no request and starts nothing.
@@ -31,7 +31,7 @@ func New(provider Provider, cfg Config) (*Allocator, error) {
 	if err := cfg.complete(); err != nil {
 		return nil, fmt.Errorf("fipalloc: %w", err)
 	}
-	a := &Allocator{provider: provider, cfg: cfg, seen: sightings{byKey: map[string]map[string]time.Time{}}}
+	a := &Allocator{provider: provider, cfg: cfg, seen: firstSeen{byKey: map[string]map[string]time.Time{}}}
 	if p, ok := provider.(interface{ Traits() Traits }); ok {
 		a.traits = p.Traits()
 	}
@@ -50,7 +50,7 @@ func New(provider Provider, cfg Config) (*Allocator, error) {
 // Release deletes every address that bears the key's mark, and returns nil once
 // a list shows none. A borrowed address is left as it is, attached or not.
 func (a *Allocator) Release(ctx context.Context, key string) error {
-	return a.inTurn(ctx, "release", key, func() error {
+	return a.withKeyLock(ctx, "release", key, func() error {
 		// A list in pages can miss an address while others are being deleted.
 		const maxRounds = 3
 		for round := 0; ; round++ {
@@ -96,8 +96,8 @@ func (a *Allocator) List(ctx context.Context, filter Filter) ([]IP, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list floating IPs: %w", err)
 	}
-	// What is deleted rests on this list, so it is not taken on trust. Pages that
-	// overlap would make the winner look like its own duplicate.
+	// This list decides what is deleted, so filter it again and drop repeats. If two
+	// pages overlapped, the address to keep would look like its own duplicate.
 	var ips []IP
 	taken := map[string]bool{}
 	for _, ip := range listed {
@@ -125,15 +125,15 @@ func (a *Allocator) Attach(ctx context.Context, id, target string) error {
 
 var errNoOwner = invalid("fipalloc: Ensure, Release and Keys need Config.Owner")
 
-func (a *Allocator) inTurn(ctx context.Context, verb, key string, do func() error) error {
+func (a *Allocator) withKeyLock(ctx context.Context, verb, key string, do func() error) error {
 	if a.cfg.Owner == "" {
 		return errNoOwner
 	}
-	// An empty key, above all, would select every address of the owner.
+	// Validate the key first: an empty one would select every address of the owner.
 	_, err := Mark{Owner: a.cfg.Owner, Key: key}.Encode()
 	if err == nil {
 		var unlock func()
-		if unlock, err = a.turns.Lock(ctx, key); err == nil {
+		if unlock, err = a.locks.Lock(ctx, key); err == nil {
 			defer unlock()
 			err = do()
 		}

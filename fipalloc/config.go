@@ -15,9 +15,10 @@ type Config struct {
 	// exactly as given.
 	Owner string
 
-	// Settle is how long a new address is watched before it is trusted, where the
-	// cloud cannot rule out that an earlier create is still to land. It must
-	// exceed the cloud's commit delay by a second. The default is 3s.
+	// Settle is how long Ensure waits before it returns a new address, in case an
+	// earlier create that timed out still takes effect. It does not wait if the
+	// cloud's [Traits] rule that out. Settle must exceed the cloud's commit delay
+	// by a second. The default is 3s.
 	Settle time.Duration
 
 	// CallTimeout limits each call of the provider. The default is 30s.

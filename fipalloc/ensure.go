@@ -20,21 +20,22 @@ import (
 // Instead of creating an address, it borrows the one that spec.Address names, or
 // one that already occupies a target which can hold only one. A borrowed address
 // is not marked, and so never deleted. Another key's address is not borrowed.
-// Naming an address deletes the key's own: first, if the target has no room for both.
+// Naming an address deletes the key's own. If the target has no room for both, that
+// deletion comes before the attach.
 //
-// A key keeps its address until Release. If that is of another pool or family
-// than spec asks for, Ensure changes nothing and returns a terminal error.
+// A key keeps its address until Release. If spec asks for another pool or family
+// than that address has, Ensure changes nothing and returns a terminal error.
 func (a *Allocator) Ensure(ctx context.Context, key string, spec Spec) (ip IP, err error) {
 	spec.Pool, spec.Target = strings.TrimSpace(spec.Pool), strings.TrimSpace(spec.Target)
-	err = a.inTurn(ctx, "ensure", key, func() error {
-		ip, err = (&ensuring{Allocator: a, key: key, spec: spec}).run(ctx)
+	err = a.withKeyLock(ctx, "ensure", key, func() error {
+		ip, err = (&ensureCall{Allocator: a, key: key, spec: spec}).run(ctx)
 		return err
 	})
 	return ip, err
 }
 
-// ensuring is one call of Ensure.
-type ensuring struct {
+// An ensureCall is one call of Ensure.
+type ensureCall struct {
 	*Allocator
 	key  string
 	spec Spec
@@ -43,7 +44,7 @@ type ensuring struct {
 	listed time.Time // when that list was asked for
 }
 
-func (e *ensuring) run(ctx context.Context) (IP, error) {
+func (e *ensureCall) run(ctx context.Context) (IP, error) {
 	if err := e.list(ctx); err != nil {
 		return IP{}, err
 	}
@@ -67,13 +68,13 @@ func (e *ensuring) run(ctx context.Context) (IP, error) {
 	return winner, nil
 }
 
-func (e *ensuring) list(ctx context.Context) (err error) {
+func (e *ensureCall) list(ctx context.Context) (err error) {
 	e.listed = time.Now()
 	if e.ours, err = e.List(ctx, Filter{Owner: e.cfg.Owner, Key: e.key}); err != nil {
 		return err
 	}
 	slices.SortFunc(e.ours, func(a, b IP) int {
-		return cmp.Or(cmp.Compare(e.distance(a), e.distance(b)), a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID))
+		return cmp.Or(cmp.Compare(e.rank(a), e.rank(b)), a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID))
 	})
 	for _, ip := range e.ours {
 		e.report(ip, OriginAdopted)
@@ -81,8 +82,9 @@ func (e *ensuring) list(ctx context.Context) (err error) {
 	return nil
 }
 
-// distance ranks an address that may be carrying traffic above one that is not.
-func (e *ensuring) distance(ip IP) int {
+// rank is lowest for the address to keep. One that may be carrying traffic comes
+// before one that is not attached.
+func (e *ensureCall) rank(ip IP) int {
 	switch {
 	case ip.Target == "":
 		return 2
@@ -93,15 +95,15 @@ func (e *ensuring) distance(ip IP) int {
 }
 
 // report calls the hook if the address is new, and returns when it was first seen.
-func (e *ensuring) report(ip IP, origin Origin) time.Time {
-	first, isNew := e.seen.note(e.key, ip.ID)
+func (e *ensureCall) report(ip IP, origin Origin) time.Time {
+	first, isNew := e.seen.observe(e.key, ip.ID)
 	if hook := e.cfg.Hooks.Found; isNew && hook != nil {
 		hook(Finding{Key: e.key, IP: ip, Origin: origin})
 	}
 	return first
 }
 
-func (e *ensuring) named(ctx context.Context) (IP, error) {
+func (e *ensureCall) named(ctx context.Context) (IP, error) {
 	ips, err := e.List(ctx, Filter{Address: e.spec.Address})
 	if err != nil {
 		return IP{}, err
@@ -110,30 +112,30 @@ func (e *ensuring) named(ctx context.Context) (IP, error) {
 		return IP{}, fmt.Errorf("%w in this project: %v", ErrNotFound, e.spec.Address)
 	}
 	named := ips[0]
-	if err := e.lendable(named, ErrRefused); err != nil {
+	if err := e.checkBorrowable(named, ErrRefused); err != nil {
 		return IP{}, err
 	}
 	if !e.inPool(named) {
 		return IP{}, invalid("%v is from the pool %q, not %q", named.Prefix, named.Pool, e.spec.Pool)
 	}
 	if e.traits.OnePerTarget && slices.ContainsFunc(e.ours, func(ip IP) bool {
-		return ip.ID != named.ID && e.distance(ip) == 0 && sameID(ip.Pool, named.Pool)
+		return ip.ID != named.ID && e.rank(ip) == 0 && sameID(ip.Pool, named.Pool)
 	}) {
-		return named, nil // Ours is in its way, and has to go first.
+		return named, nil // The key's own address occupies the target, and must be deleted first.
 	}
 	e.report(named, OriginBorrowed)
 	return e.attach(ctx, named, e.spec.Target)
 }
 
-// lendable refuses another key's address, which that key's Release would delete.
-func (e *ensuring) lendable(ip IP, refusal error) error {
+// checkBorrowable refuses another key's address, which that key's Release would delete.
+func (e *ensureCall) checkBorrowable(ip IP, refusal error) error {
 	if ip.Owner == e.cfg.Owner && ip.Key != e.key {
 		return fmt.Errorf("%w: %v belongs to the key %.100q", refusal, ip.Prefix, ip.Key)
 	}
 	return nil
 }
 
-func (e *ensuring) allocate(ctx context.Context) (IP, error) {
+func (e *ensureCall) allocate(ctx context.Context) (IP, error) {
 	if len(e.ours) == 0 {
 		if ip, found, err := e.occupant(ctx); found || err != nil {
 			return ip, err
@@ -162,12 +164,12 @@ func (e *ensuring) allocate(ctx context.Context) (IP, error) {
 	return ip, nil
 }
 
-func (e *ensuring) inPool(ip IP) bool {
+func (e *ensureCall) inPool(ip IP) bool {
 	return e.spec.Pool == "" || ip.Pool == "" || sameID(e.spec.Pool, ip.Pool)
 }
 
 // occupant returns the address that leaves no room on the target for a new one.
-func (e *ensuring) occupant(ctx context.Context) (ip IP, found bool, err error) {
+func (e *ensureCall) occupant(ctx context.Context) (ip IP, found bool, err error) {
 	if !e.traits.OnePerTarget || e.spec.Target == "" {
 		return IP{}, false, nil
 	}
@@ -176,13 +178,13 @@ func (e *ensuring) occupant(ctx context.Context) (ip IP, found bool, err error) 
 	if i < 0 {
 		return IP{}, false, err
 	}
-	if ip = ips[i]; ip.Owner == e.cfg.Owner && ip.Key == e.key { // It has only just landed.
+	if ip = ips[i]; ip.Owner == e.cfg.Owner && ip.Key == e.key { // Our own create committed after the first list.
 		e.report(ip, OriginAdopted)
 	}
-	return ip, true, e.lendable(ip, ErrTargetTaken)
+	return ip, true, e.checkBorrowable(ip, ErrTargetTaken)
 }
 
-func (e *ensuring) create(ctx context.Context) error {
+func (e *ensureCall) create(ctx context.Context) error {
 	ip, err := breaker.Call(ctx, e.breaker, func(ctx context.Context) (IP, error) {
 		return e.provider.Create(ctx, CreateRequest{Owner: e.cfg.Owner, Key: e.key, Pool: e.spec.Pool, Target: e.spec.Target, IPv6: e.spec.IPv6})
 	})
@@ -194,9 +196,12 @@ func (e *ensuring) create(ctx context.Context) error {
 	return nil
 }
 
-// settle waits until no create that is still in flight could beat the best
-// address. One that timed out can land late, stamped with the same second.
-func (e *ensuring) settle(ctx context.Context) error {
+// settle waits until the choice of the best address is final.
+//
+// An earlier create that timed out can commit after our list, with the same
+// creation second. It could then win the next Ensure, which would delete the address
+// that this one returned. Listing again after Config.Settle prevents that.
+func (e *ensureCall) settle(ctx context.Context) error {
 	for len(e.ours) > 0 {
 		best := e.ours[0]
 		trusted := e.report(best, OriginAdopted).Add(e.cfg.Settle)

@@ -8,10 +8,11 @@ import (
 	"github.com/keelson/keelson/internal/errclass"
 )
 
-// ErrRefused matches every error that means that the cloud is up, and said no or
-// has not finished one address's change in time.
+// ErrRefused matches every error that shows that the cloud is up: it said no, or
+// it did not finish a change to one address in time.
+//
 // A [Provider] wraps it directly for a refusal that has no error of its own below.
-// Refusals are not terminal, because their causes can be mended outside the
+// Refusals are not terminal, because their causes can be fixed outside the
 // operator, and a retry then succeeds.
 var ErrRefused = errors.New("the cloud refused")
 
@@ -44,5 +45,5 @@ func refusal(reason string) error     { return &refusalError{reason} }
 func (e *refusalError) Error() string { return e.reason }
 func (e *refusalError) Unwrap() error { return ErrRefused }
 
-// invalid reports input that no retry can mend.
+// invalid reports input that no retry can fix.
 func invalid(format string, args ...any) error { return errclass.Terminal(fmt.Errorf(format, args...)) }

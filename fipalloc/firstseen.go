@@ -7,15 +7,15 @@ import (
 	"time"
 )
 
-// sightings remembers when each address of each key was first seen. Losing that
+// firstSeen remembers when each address of each key was first seen. Losing that
 // costs only another wait for Settle, and another call of a hook.
-type sightings struct {
+type firstSeen struct {
 	mu    sync.Mutex
 	byKey map[string]map[string]time.Time
 }
 
-// note returns when the address was first seen, and whether that is now.
-func (s *sightings) note(key, id string) (first time.Time, isNew bool) {
+// observe returns when the address was first seen, and whether that is now.
+func (s *firstSeen) observe(key, id string) (first time.Time, isNew bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if first, ok := s.byKey[key][id]; ok {
@@ -30,7 +30,7 @@ func (s *sightings) note(key, id string) (first time.Time, isNew bool) {
 }
 
 // keepOnly forgets the key's addresses other than id.
-func (s *sightings) keepOnly(key, id string) {
+func (s *firstSeen) keepOnly(key, id string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	maps.DeleteFunc(s.byKey[key], func(other string, _ time.Time) bool { return other != id })
@@ -40,7 +40,7 @@ func (s *sightings) keepOnly(key, id string) {
 }
 
 // keepKeys forgets all keys but the given ones, which are sorted.
-func (s *sightings) keepKeys(keys []string) {
+func (s *firstSeen) keepKeys(keys []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	maps.DeleteFunc(s.byKey, func(key string, _ map[string]time.Time) bool {

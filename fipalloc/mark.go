@@ -35,11 +35,11 @@ func (m Mark) Encode() (string, error) {
 	return text, nil
 }
 
-// ParseMark reads a mark. It accepts only the very text that [Mark.Encode] gives.
+// ParseMark reads a mark. It accepts only the exact text that [Mark.Encode] gives.
 func ParseMark(text string) (Mark, bool) {
 	owner, key, _ := strings.Cut(strings.TrimPrefix(text, markPrefix), ":")
 	var m Mark
-	m.Owner, _ = url.PathUnescape(owner) // Anything amiss fails the comparison below.
+	m.Owner, _ = url.PathUnescape(owner) // Bad input fails the comparison below.
 	m.Key, _ = url.PathUnescape(key)
 	if again, err := m.Encode(); err != nil || again != text {
 		return Mark{}, false
@@ -47,7 +47,7 @@ func ParseMark(text string) (Mark, bool) {
 	return m, true
 }
 
-// escape is our own, because which bytes net/url escapes is not promised for ever.
+// escape is our own, because which bytes net/url escapes is not promised forever.
 func escape(field string) string {
 	var text []byte
 	for _, b := range []byte(field) {

@@ -13,7 +13,7 @@ type Hooks struct {
 	BreakerChanged func(BreakerChange)
 }
 
-// Origin says how a key came by an address.
+// Origin says how a key got an address.
 type Origin string
 
 // The origins of an address.
@@ -23,7 +23,7 @@ const (
 	OriginBorrowed Origin = "borrowed" // it does not, and Release will leave it alone
 )
 
-// Finding describes an address that a key has. It may yet prove a duplicate.
+// Finding describes an address that a key has. It may still turn out to be a duplicate.
 type Finding struct {
 	Key    string
 	IP     IP

@@ -22,7 +22,7 @@ type operation struct {
 	wrote   bool
 }
 
-func (op *operation) name(err error) error {
+func (op *operation) wrap(err error) error {
 	if err == nil {
 		return nil
 	}
@@ -54,7 +54,7 @@ func (op *operation) awaitActive(ctx context.Context) error {
 func (op *operation) await(ctx context.Context, states ...State) (State, error) {
 	var pause time.Duration
 	if op.wrote {
-		pause = op.cfg.MinInterval // Accepted or refused as busy, it is pending now.
+		pause = op.cfg.MinInterval // Whether the write was accepted or refused as busy, the state is pending now.
 	}
 	var last error
 	for since := time.Now(); alarm.Sleep(ctx, pause); {
@@ -73,11 +73,11 @@ func (op *operation) await(ctx context.Context, states ...State) (State, error) 
 		asked, _ := errclass.RetryAfter(err)
 		pause = max(op.cfg.interval(time.Since(since)), asked)
 	}
-	return "", op.gaveUp(ctx, last)
+	return "", op.contextError(ctx, last)
 }
 
-// gaveUp explains the end of ctx, with what was last known, if anything.
-func (op *operation) gaveUp(ctx context.Context, last error) error {
+// contextError explains the end of ctx, with what was last known, if anything.
+func (op *operation) contextError(ctx context.Context, last error) error {
 	if !errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return ctx.Err()
 	}
@@ -102,9 +102,9 @@ func (op *operation) poll(ctx context.Context) (State, error) {
 	return state, err
 }
 
-// write makes the caller's change. It stays outside the breaker, which could not
-// tell an outage from a refusal in the caller's errors; the poll just before it
-// has shown that the provider is up.
+// write makes the caller's change. It bypasses the breaker, which cannot tell an
+// outage from a refusal in the caller's errors. That is safe because the poll just
+// before it has shown that the provider is up.
 func (op *operation) write(ctx context.Context, change func(context.Context) error) (busy bool, err error) {
 	if err := termcheck.Err(ctx); err != nil {
 		return false, err

@@ -19,7 +19,7 @@ type Waiter struct {
 	provider Provider
 	cfg      Config
 	breaker  *breaker.Breaker
-	turns    keylock.Set
+	locks    keylock.Set
 	waiting  atomic.Int64
 }
 
@@ -61,7 +61,7 @@ func (w *Waiter) Check(ctx context.Context, id string) error {
 			err = errclass.Retry(err, w.cfg.MaxInterval)
 		}
 	}
-	return op.name(err)
+	return op.wrap(err)
 }
 
 // Mutate waits for the load balancer to be active, calls change, and waits for it
@@ -75,14 +75,16 @@ func (w *Waiter) Check(ctx context.Context, id string) error {
 // An active load balancer does not prove that the change worked: the child may
 // be in ERROR. Package octavia has a check for that.
 func (w *Waiter) Mutate(ctx context.Context, id string, change func(context.Context) error) error {
-	return w.inTurn(ctx, id, change, func(ctx context.Context, op *operation) error {
+	return w.withLock(ctx, id, change, func(ctx context.Context, op *operation) error {
 		for {
 			if err := op.awaitActive(ctx); err != nil {
 				return err
 			}
-			if busy, err := op.write(ctx, change); err == nil {
+			busy, err := op.write(ctx, change)
+			if err == nil {
 				break
-			} else if !busy {
+			}
+			if !busy {
 				return err
 			}
 		}
@@ -98,7 +100,7 @@ func (w *Waiter) Mutate(ctx context.Context, id string, change func(context.Cont
 // If the deletion ends in ERROR, Delete returns [ErrFailed], and may be called
 // again. Otherwise it is like [Waiter.Mutate].
 func (w *Waiter) Delete(ctx context.Context, id string, del func(context.Context) error) error {
-	return w.inTurn(ctx, id, del, func(ctx context.Context, op *operation) error {
+	return w.withLock(ctx, id, del, func(ctx context.Context, op *operation) error {
 		for {
 			state, err := op.await(ctx, StateActive, StateError, StateGone)
 			if err != nil || state == StateGone {
@@ -126,14 +128,14 @@ func (w *Waiter) Delete(ctx context.Context, id string, del func(context.Context
 
 type steps func(context.Context, *operation) error
 
-func (w *Waiter) inTurn(ctx context.Context, id string, write func(context.Context) error, do steps) error {
+func (w *Waiter) withLock(ctx context.Context, id string, write func(context.Context) error, do steps) error {
 	if write == nil {
 		return errclass.Terminal(errors.New("lbwait: the function that makes the change is nil"))
 	}
 	return w.operate(ctx, id, func(ctx context.Context, op *operation) error {
-		unlock, err := w.turns.Lock(ctx, op.id)
+		unlock, err := w.locks.Lock(ctx, op.id)
 		if err != nil {
-			return op.gaveUp(ctx, errors.New("an earlier change still has its turn"))
+			return op.contextError(ctx, errors.New("an earlier change still has its turn"))
 		}
 		defer unlock()
 		return do(ctx, op)
@@ -149,7 +151,7 @@ func (w *Waiter) operate(ctx context.Context, id string, do steps) error {
 	defer w.waiting.Add(-1)
 	ctx, cancel := context.WithTimeout(ctx, w.cfg.Timeout)
 	defer cancel()
-	err = op.name(do(ctx, op))
+	err = op.wrap(do(ctx, op))
 	if hook := w.cfg.Hooks.Waited; hook != nil {
 		hook(Wait{ID: op.id, Duration: time.Since(op.started), Polls: op.polls, Err: err})
 	}

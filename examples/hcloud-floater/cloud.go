@@ -98,7 +98,8 @@ func (c *cloud) check(ctx context.Context) error {
 
 // sync reads everything again. Only the list of addresses is essential.
 func (c *cloud) sync(ctx context.Context) error {
-	// Actions come first: one that ends in between then shows in the addresses.
+	// An action may end between the two lists. Listing actions first means that its
+	// result then shows in the addresses; in the other order, both would miss it.
 	started := time.Now()
 	ids, busyErr := c.provider.BusyIDs(ctx)
 	if busyErr == nil {

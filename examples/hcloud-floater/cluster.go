@@ -21,10 +21,11 @@ import (
 	"github.com/keelson/keelson/examples/internal/operator"
 )
 
-// Doing without an optional resource can move addresses, so no slip may cause it.
+// Doing without an optional resource can move addresses, so one failed probe must
+// not cause it.
 const (
-	maxRefusals = 3                // 403s or 404s that it takes to give up one that was readable
-	patience    = 30 * time.Second // how long the start waits for one that fails in another way
+	maxRefusals    = 3                // 403s or 404s that it takes to give up one that was readable
+	startupTimeout = 30 * time.Second // how long the start waits for one that fails in another way
 )
 
 // A cluster knows which resources this account can read, and watches those.
@@ -33,11 +34,11 @@ type cluster struct {
 	op    *operator.Operator
 	needs []need
 
-	mu       sync.Mutex
-	readable map[string]bool // by resource; nil until the first probe
-	due      time.Time
-	refusals map[string]int // by resource, since it was last read
-	doubted  time.Time      // when the start first had to wait
+	mu           sync.Mutex
+	readable     map[string]bool // by resource; nil until the first probe
+	due          time.Time
+	refusals     map[string]int // by resource, since it was last read
+	failingSince time.Time      // when the start first had to wait
 }
 
 // A need is one resource that placement reads.
@@ -89,7 +90,7 @@ func newCluster(o *options, op *operator.Operator) (*cluster, error) {
 
 // check passes while the required resources are readable. It probes once a minute,
 // or when a watch has failed, and calls changed if others have come or gone. So no
-// informer waits for ever, and MetalLB may be installed later.
+// informer waits forever, and MetalLB may be installed later.
 func (c *cluster) check(ctx context.Context, changed func(error)) error {
 	c.mu.Lock()
 	due := !time.Now().Before(c.due)
@@ -104,7 +105,7 @@ func (c *cluster) check(ctx context.Context, changed func(error)) error {
 
 	c.mu.Lock()
 	before := c.readable
-	err = c.judge(failures, time.Now())
+	err = c.updateReadable(failures, time.Now())
 	after := c.readable
 	c.mu.Unlock()
 	if before != nil && !maps.Equal(before, after) {
@@ -127,9 +128,10 @@ func (c *cluster) probe(ctx context.Context) (map[string]error, error) {
 	return failures, nil
 }
 
-// judge decides what is readable after a probe. In doubt a resource stays as it
-// was; at the start, when it was nothing yet, the doubt is returned. It needs c.mu.
-func (c *cluster) judge(failures map[string]error, now time.Time) error {
+// updateReadable decides what is readable after a probe. After an error other than
+// 403 or 404, a resource stays as it was. At startup there is no earlier state, so
+// that error is returned, for up to startupTimeout. The caller holds c.mu.
+func (c *cluster) updateReadable(failures map[string]error, now time.Time) error {
 	readable, next := map[string]bool{}, min(*c.syncInterval, time.Minute)
 	for resource, err := range failures {
 		switch {
@@ -141,7 +143,7 @@ func (c *cluster) judge(failures map[string]error, now time.Time) error {
 				next = min(next, 5*time.Second)
 			}
 		default:
-			if c.doubted = cmp.Or(c.doubted, now); c.readable == nil && now.Sub(c.doubted) < patience {
+			if c.failingSince = cmp.Or(c.failingSince, now); c.readable == nil && now.Sub(c.failingSince) < startupTimeout {
 				return fmt.Errorf("read %s: %w", resource, err)
 			}
 			readable[resource] = c.readable[resource]

@@ -47,7 +47,7 @@ type lossySink struct {
 
 func (s lossySink) Create(event *corev1.Event) (*corev1.Event, error) {
 	written, err := s.EventSink.Create(event)
-	return s.forgive(event, written, err), nil
+	return s.dropOnError(event, written, err), nil
 }
 
 func (s lossySink) Patch(event *corev1.Event, patch []byte) (*corev1.Event, error) {
@@ -55,10 +55,10 @@ func (s lossySink) Patch(event *corev1.Event, patch []byte) (*corev1.Event, erro
 	if apierrors.IsNotFound(err) {
 		return nil, err // It has expired, and the recorder creates it again.
 	}
-	return s.forgive(event, written, err), nil
+	return s.dropOnError(event, written, err), nil
 }
 
-func (s lossySink) forgive(event, written *corev1.Event, err error) *corev1.Event {
+func (s lossySink) dropOnError(event, written *corev1.Event, err error) *corev1.Event {
 	if err == nil {
 		return written
 	}

@@ -189,7 +189,7 @@ func TestAStandbyTakesOverFromALeaderFrozenMidAssign(t *testing.T) {
 	w.moved(moving, nodeA, nodeB)
 	w.event("waiting", "Attached", nodeC)
 	if old.writes.Load() != before || strings.Contains(standby.Output(), "leases") {
-		t.Errorf("the old leader sent %d more writes, or the Role is lacking", old.writes.Load()-before)
+		t.Errorf("the old leader sent %d more writes, or the Role lacks a permission", old.writes.Load()-before)
 	}
 
 	standby.Stop()

@@ -15,8 +15,8 @@ import (
 	"github.com/keelson/keelson/requeue"
 )
 
-// everything is the key that stands for all others, for changes to nodes and speakers.
-var everything netip.Prefix
+// allKeys is the key that stands for all others, for changes to nodes and speakers.
+var allKeys netip.Prefix
 
 // A floater reconciles floating IPs, each under the key of its prefix.
 type floater struct {
@@ -24,43 +24,43 @@ type floater struct {
 	view  *view
 	queue *requeue.Queue[netip.Prefix]
 
-	mu    sync.Mutex
-	notes map[netip.Prefix]note
+	mu     sync.Mutex
+	states map[netip.Prefix]addressState
 }
 
-// A note is what one reconcile of an address leaves for the next.
-type note struct {
-	followed announcement
-	server   string    // where our latest attach left it
-	attached time.Time // and when
-	unsure   bool      // it may be elsewhere by now, or about to be
-	failed   setback
-	said     string // the latest Event, which is not repeated
+// An addressState is what one reconcile of an address leaves for the next.
+type addressState struct {
+	followed  announcement
+	server    string    // where our latest attach left it
+	attached  time.Time // and when
+	unsure    bool      // it may be elsewhere by now, or about to be
+	failed    attachFailure
+	lastEvent string // the latest Event, which is not repeated
 }
 
 func (f *floater) resync(ctx context.Context) ([]netip.Prefix, error) {
 	if err := f.cloud.sync(ctx); err != nil {
 		return nil, err
 	}
-	// The list has overtaken the notes on addresses that nobody holds any more.
+	// Forget an address that no Service holds, once the list is newer than our last attach.
 	age, _ := f.cloud.ips.age()
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	maps.DeleteFunc(f.notes, func(key netip.Prefix, n note) bool {
+	maps.DeleteFunc(f.states, func(key netip.Prefix, n addressState) bool {
 		return time.Since(n.attached) > age && len(f.view.holders(key)) == 0
 	})
 	return nil, nil
 }
 
 func (f *floater) reconcile(ctx context.Context, key netip.Prefix) (requeue.Result, error) {
-	if key == everything {
+	if key == allKeys {
 		for _, key := range f.view.keys() {
 			f.queue.Add(key)
 		}
 		return requeue.Result{}, nil
 	}
 	f.mu.Lock()
-	r := &round{floater: f, key: key, note: f.notes[key]}
+	r := &round{floater: f, key: key, addressState: f.states[key]}
 	f.mu.Unlock()
 
 	r.holders = f.view.holders(key)
@@ -68,14 +68,14 @@ func (f *floater) reconcile(ctx context.Context, key netip.Prefix) (requeue.Resu
 
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.notes[key] = r.note
+	f.states[key] = r.addressState
 	return requeue.Result{After: after}, err
 }
 
 // A round is one reconcile of one address.
 type round struct {
 	*floater
-	note
+	addressState
 	key     netip.Prefix
 	holders []*service
 }
@@ -83,7 +83,7 @@ type round struct {
 // run returns when to look again, if time alone can change the outcome.
 func (r *round) run(ctx context.Context) (time.Duration, error) {
 	if len(r.holders) == 0 {
-		r.followed, r.said, r.unsure = announcement{}, "", true
+		r.followed, r.lastEvent, r.unsure = announcement{}, "", true
 		return 0, nil
 	}
 	ip, err := r.cloud.ips.find(ctx, r.key)
@@ -91,7 +91,7 @@ func (r *round) run(ctx context.Context) (time.Duration, error) {
 		return 0, err
 	}
 	if !ip.found {
-		if r.say(corev1.EventTypeWarning, "NoFloatingIP", "", "The Hetzner project has no floating IP %s, or --floating-label-selector leaves it out", r) {
+		if r.emit(corev1.EventTypeWarning, "NoFloatingIP", "", "The Hetzner project has no floating IP %s, or --floating-label-selector leaves it out", r) {
 			r.cmd.Log.WarnContext(ctx, "a Service's address is not a floating IP", "fip", r.String(), "service", r.holders[0].id())
 		}
 		return ip.retry, nil
@@ -100,17 +100,17 @@ func (r *round) run(ctx context.Context) (time.Duration, error) {
 	p := r.view.place(r.holders, r.followed, time.Now())
 	if r.followed = p.followed; p.node == "" {
 		r.unsure = true // Its server may be deleted, and come back under the same name.
-		if r.say(corev1.EventTypeWarning, "NoCandidate", "", "No node can serve %s, so it stays where it is", r) {
+		if r.emit(corev1.EventTypeWarning, "NoCandidate", "", "No node can serve %s, so it stays where it is", r) {
 			r.cmd.Log.InfoContext(ctx, "no node can serve an address, so it stays", "fip", r.String(), "service", r.holders[0].id())
 		}
 		return 0, nil
 	}
-	if err := r.attach(ctx, ip, p); errors.Is(err, errOvertaken) {
+	if err := r.attach(ctx, ip, p); errors.Is(err, errSuperseded) {
 		r.cmd.Log.InfoContext(ctx, "dropped a move that is no longer wanted", "fip", r.String(), "node", p.node)
 		return minBackoff, nil
 	} else if err != nil {
 		if ctx.Err() == nil {
-			r.say(corev1.EventTypeWarning, "AttachFailed", p.node, "Could not attach %s to %s, and will retry: %v", r, p.node, err)
+			r.emit(corev1.EventTypeWarning, "AttachFailed", p.node, "Could not attach %s to %s, and will retry: %v", r, p.node, err)
 		}
 		return 0, fmt.Errorf("node %s, for the Service %s: %w", p.node, r.holders[0].id(), err)
 	}
@@ -129,22 +129,22 @@ func (r *round) attach(ctx context.Context, ip finding[fipalloc.IP], p placement
 	r.unsure = r.unsure || r.cloud.busySince(id, r.attached)
 	switch {
 	case r.dryRun:
-		if move := server + " " + p.node; current != server && r.said != move {
-			r.said = move
+		if move := server + " " + p.node; current != server && r.lastEvent != move {
+			r.lastEvent = move
 			fmt.Fprintf(r.cmd.Stdout, "would attach %s to %s (server %s), %s\n", r, p.node, server, p.why)
 		}
 		return nil
 	case current == server && !r.unsure:
-		r.failed = setback{}
-		if r.said != "Attached "+p.node {
-			r.said = "" // Its trouble is over, so the next is news.
+		r.failed = attachFailure{}
+		if r.lastEvent != "Attached "+p.node {
+			r.lastEvent = "" // It has recovered, so the next failure gets an Event again.
 		}
 		return nil
 	}
 
 	if err = r.move(ctx, id, server, p.node); err == nil {
-		r.said = ""
-		r.say(corev1.EventTypeNormal, "Attached", p.node, "Attached %s to %s, %s", r, p.node, p.why)
+		r.lastEvent = ""
+		r.emit(corev1.EventTypeNormal, "Attached", p.node, "Attached %s to %s, %s", r, p.node, p.why)
 	}
 	return err
 }
@@ -160,14 +160,14 @@ func (r *round) serverOf(ctx context.Context, nodeName string) (string, error) {
 	return server.value, err
 }
 
-// say puts an Event on each holder, unless the last had this reason and node. It
-// reports whether that was news.
-func (r *round) say(kind, reason, nodeName, format string, args ...any) bool {
-	said := reason + " " + nodeName
-	if r.said == said {
+// emit puts an Event on each holder, unless the last had this reason and node. It
+// reports whether the Event was new.
+func (r *round) emit(kind, reason, nodeName, format string, args ...any) bool {
+	lastEvent := reason + " " + nodeName
+	if r.lastEvent == lastEvent {
 		return false
 	}
-	if r.said = said; !r.dryRun {
+	if r.lastEvent = lastEvent; !r.dryRun {
 		for _, s := range r.holders {
 			r.events.record(s, kind, reason, fmt.Sprintf(format, args...))
 		}

@@ -30,7 +30,7 @@ type finding[V any] struct {
 	value  V
 	found  bool
 	listed time.Time
-	retry  time.Duration // if not found, when looking again can bring news
+	retry  time.Duration // if not found, when looking again may find it
 }
 
 func (l *listing[K, V]) refresh(ctx context.Context) error {

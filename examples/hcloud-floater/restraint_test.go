@@ -65,7 +65,7 @@ func TestHungActionsShareOneRequest(t *testing.T) {
 	}
 }
 
-func TestChurnDoesNotHastenARetry(t *testing.T) {
+func TestChurnDoesNotShortenTheBackoff(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "lenient")
 	ip := w.AddIP(ip12, nil)
@@ -205,8 +205,10 @@ func TestOnlyRepeatedRefusalsGiveUpAResource(t *testing.T) {
 			if status != http.StatusOK {
 				err = &apierrors.StatusError{ErrStatus: metav1.Status{Code: int32(status)}}
 			}
-			switch now = now.Add(10 * time.Second); {
-			case c.judge(map[string]error{"nodes": err}, now) != nil:
+			now = now.Add(10 * time.Second)
+			undecided := c.updateReadable(map[string]error{"nodes": err}, now)
+			switch {
+			case undecided != nil:
 				got += "w"
 			case c.readable["nodes"]:
 				got += "r"

@@ -51,8 +51,8 @@ func (v *view) isSpeaker(p *pod) bool {
 
 func (v *view) node(name string) *node { return caches.Get[*node](v.nodes, name) }
 
-// holders returns the Services on a floating IP, in the order in which they get
-// their way. One under the Local policy comes first, as only it needs certain
+// holders returns the Services on a floating IP, in order of precedence.
+// One under the Local policy comes first, as only it needs certain
 // nodes. Then the oldest does, so that a newcomer moves nothing.
 func (v *view) holders(key netip.Prefix) []*service {
 	rank := map[bool]int{true: 0, false: 1}
@@ -71,11 +71,11 @@ func (v *view) keys() (keys []netip.Prefix) {
 
 func (*view) serviceKeys(s *service) []netip.Prefix { return s.keys }
 
-func (*view) nodeKeys(*node) []netip.Prefix { return []netip.Prefix{everything} }
+func (*view) nodeKeys(*node) []netip.Prefix { return []netip.Prefix{allKeys} }
 
 func (v *view) podKeys(p *pod) (keys []netip.Prefix) {
 	if v.isSpeaker(p) {
-		return []netip.Prefix{everything}
+		return []netip.Prefix{allKeys}
 	}
 	for _, s := range v.selecting(p) {
 		keys = append(keys, s.keys...)

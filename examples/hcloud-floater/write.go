@@ -24,11 +24,11 @@ type delayer interface {
 	RetryAfter() time.Duration
 }
 
-var errOvertaken = &laterError{errors.New("the move is no longer wanted"), minBackoff}
+var errSuperseded = &laterError{errors.New("the move is no longer wanted"), minBackoff}
 
-// A setback is the latest failure to attach an address. Any change to a pod or a
-// node cuts the queue's backoff short, and must not cost requests.
-type setback struct {
+// An attachFailure is the latest failure to attach an address. It has its own
+// backoff, because any change to a pod or a node cuts the queue's short.
+type attachFailure struct {
 	server    string
 	err       error
 	delay     time.Duration
@@ -38,14 +38,14 @@ type setback struct {
 // move is write, unless that has just failed for the same server.
 func (r *round) move(ctx context.Context, id, server, nodeName string) error {
 	if r.failed.server != server {
-		r.failed = setback{server: server}
+		r.failed = attachFailure{server: server}
 	}
 	if left := time.Until(r.failed.notBefore); left > 0 {
 		return &laterError{r.failed.err, left}
 	}
 	err := r.write(ctx, id, server, nodeName)
-	if err == nil || errors.Is(err, errOvertaken) {
-		r.failed = setback{}
+	if err == nil || errors.Is(err, errSuperseded) {
+		r.failed = attachFailure{}
 		return err
 	}
 	r.failed.err = err
@@ -60,8 +60,8 @@ func (r *round) move(ctx context.Context, id, server, nodeName string) error {
 }
 
 func (r *round) write(ctx context.Context, id, server, nodeName string) error {
-	// An address that looks right can still be carried off by an action in flight,
-	// ours or an earlier leader's. So it counts only if none was running before.
+	// An action in flight, ours or an earlier leader's, can move the address after we
+	// read it as correct. So that read counts only if no action was running before it.
 	var pending error
 	if r.unsure {
 		pending = r.cloud.settled(ctx, id, r.attached, max(r.failed.delay/2, time.Second))
@@ -70,11 +70,12 @@ func (r *round) write(ctx context.Context, id, server, nodeName string) error {
 		return pending
 	}
 	if r.floating.text != "" { // Its labels may have changed since the sync.
-		switch ip, selected, err := r.cloud.ips.since(ctx, r.key, time.Now().Add(-time.Second)); {
+		ip, selected, err := r.cloud.ips.since(ctx, r.key, time.Now().Add(-time.Second))
+		switch {
 		case err != nil:
 			return err
 		case !selected || ip.ID != id:
-			return errOvertaken
+			return errSuperseded
 		}
 	}
 
@@ -105,7 +106,7 @@ func (c lastCheck) RoundTrip(req *http.Request) (*http.Response, error) {
 		if req.Body != nil {
 			_ = req.Body.Close() // It is in memory.
 		}
-		return nil, errOvertaken
+		return nil, errSuperseded
 	}
 	return c.next.RoundTrip(req)
 }

@@ -9,77 +9,82 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// pinPatience is how long a pin is honoured while none of its key's Services
+// pinTimeout is how long a pin is honoured while none of its key's Services
 // holds the address, which may have left the pool.
-const pinPatience = 2 * time.Minute
+const pinTimeout = 2 * time.Minute
 
-// A home is an address of one sharing key. It is zero while there is none.
-type home struct {
+// A keyAddress is an address of one sharing key. It is zero while there is none.
+type keyAddress struct {
 	IP   string `json:"ip"`
 	Pool string `json:"pool,omitempty"` // as its holder asked for it: MetalLB refuses a pin outside the pool named
 	From string `json:"-"`              // the pool that MetalLB took it from, if it says
 
-	// Apart means that the key is on several addresses, and this one is its source's port's.
+	// Apart means that the key is on several addresses, and this one belongs to the port of source.
 	Apart bool `json:"apart,omitempty"`
 
 	source *corev1.Service // where it is on record
 }
 
-// homeAt returns the address that s has settled on or is moving to, if any.
-func homeAt(s *corev1.Service) home {
-	h := home{IP: pin(s), Pool: s.Annotations[annotationPool], source: s}
-	h.Apart = h.IP != "" && s.Annotations[annotationApart] != ""
+// keyAddressOf returns the address that s has settled on or is moving to, if any.
+func keyAddressOf(s *corev1.Service) keyAddress {
+	addr := keyAddress{IP: pin(s), Pool: s.Annotations[annotationPool], source: s}
+	addr.Apart = addr.IP != "" && s.Annotations[annotationApart] != ""
 	if settled(s) {
-		h.IP = address(s)
-		h.From = cmp.Or(s.Annotations["metallb.io/ip-allocated-from-pool"], s.Annotations["metallb.universe.tf/ip-allocated-from-pool"])
+		addr.IP = address(s)
+		addr.From = cmp.Or(s.Annotations["metallb.io/ip-allocated-from-pool"], s.Annotations["metallb.universe.tf/ip-allocated-from-pool"])
 	}
-	return h
+	return addr
 }
 
-// homesOf lists the addresses of the Services that stay, then of those that are
-// being replaced, then those that are being moved to or were displaced, then any.
-func (v view) homesOf(key string) []home {
-	var staying, leaving, promised, weak []home
+// addressesOf lists a key's addresses, best first:
+//
+//  1. those of its Services that stay;
+//  2. those of its Services that are being replaced;
+//  3. those that a Service is pinned to, or that were displaced by another key;
+//  4. those of its Services that have not settled.
+func (v view) addressesOf(key string) []keyAddress {
+	var staying, leaving, promised, weak []keyAddress
 	for _, s := range v.servicesBy(byKey, key) {
-		switch h := homeAt(s); {
+		switch addr := keyAddressOf(s); {
 		case settled(s) && slices.Contains(v.keysWanting(cache.MetaObjectToName(s)), key):
-			staying = append(staying, h)
+			staying = append(staying, addr)
 		case settled(s):
-			leaving = append(leaving, h)
+			leaving = append(leaving, addr)
 		default:
-			if h.IP != "" {
-				promised = append(promised, h)
+			if addr.IP != "" {
+				promised = append(promised, addr)
 			}
-			if h.IP, h.Apart = address(s), false; h.IP != "" {
-				weak = append(weak, h)
+			if addr.IP, addr.Apart = address(s), false; addr.IP != "" {
+				weak = append(weak, addr)
 			}
 		}
 	}
-	// In this order, a takeover between the two reads cannot hide an address.
+	// A takeover moves an address from byKey to byDisplaced in one write. Reading
+	// byDisplaced second means that a takeover between the reads cannot hide it.
 	for _, s := range v.servicesBy(byDisplaced, key) {
-		h := displaced(s)[key]
-		h.source = s
-		promised = append(promised, h)
+		addr := displaced(s)[key]
+		addr.source = s
+		promised = append(promised, addr)
 	}
 	taken := oncePerAddress(func(ip string) bool {
 		return slices.ContainsFunc(v.servicesBy(byAddress, ip), func(holder *corev1.Service) bool {
 			return sharingKey(holder) != key && (pin(holder) == "" || pin(holder) == ip) // It is another key's now.
 		})
 	})
-	promised = slices.DeleteFunc(promised, func(h home) bool { return taken(h.IP) })
-	homes := slices.Concat(staying, leaving, promised, weak)
-	held := homes[:len(staying)+len(leaving)]
+	promised = slices.DeleteFunc(promised, func(addr keyAddress) bool { return taken(addr.IP) })
+	keyAddresses := slices.Concat(staying, leaving, promised, weak)
+	held := keyAddresses[:len(staying)+len(leaving)]
 	apart := oncePerAddress(func(ip string) bool {
-		elsewhere := func(other home) bool { return other.IP != ip }
-		return slices.ContainsFunc(held, elsewhere) || slices.ContainsFunc(promised, func(other home) bool { return other.Apart && elsewhere(other) })
+		elsewhere := func(other keyAddress) bool { return other.IP != ip }
+		return slices.ContainsFunc(held, elsewhere) || slices.ContainsFunc(promised, func(other keyAddress) bool { return other.Apart && elsewhere(other) })
 	})
-	for i, h := range held {
-		held[i].Apart = apart(h.IP)
+	for i, addr := range held {
+		held[i].Apart = apart(addr.IP)
 	}
-	return homes
+	return keyAddresses
 }
 
-// oncePerAddress remembers the answers of f. A key has a home for each of its
+// oncePerAddress remembers the answers of f. A key has an entry for each of its
 // ports, and they are nearly always on one address.
 func oncePerAddress(f func(ip string) bool) func(ip string) bool {
 	answers := map[string]bool{}
@@ -91,18 +96,18 @@ func oncePerAddress(f func(ip string) bool) func(ip string) bool {
 	}
 }
 
-// choose returns the first home that c can have. An adopted key may be on several
+// choose returns the first address that c can have. An adopted key may be on several
 // addresses, so the one on record for its own port goes before the others.
-func (r *reconciler) choose(c *claim, homes []home) home {
+func (r *reconciler) choose(c *claim, keyAddresses []keyAddress) keyAddress {
 	for _, ownPort := range []bool{true, false} {
-		for _, h := range homes {
-			if (!ownPort || h.Apart && listensAs(h.source, c)) && !r.blocked(c, h.IP) {
-				h.Apart = ownPort
-				return h
+		for _, addr := range keyAddresses {
+			if (!ownPort || addr.Apart && listensAs(addr.source, c)) && !r.blocked(c, addr.IP) {
+				addr.Apart = ownPort
+				return addr
 			}
 		}
 	}
-	return home{}
+	return keyAddress{}
 }
 
 // blocked reports whether the port of c is taken at ip by a Service that will not go.
@@ -124,29 +129,29 @@ type unheldPin struct {
 	since time.Time
 }
 
-// expire drops the homes that have been asked for in vain for too long, and says
-// how soon the next one is due, if any.
-func (r *reconciler) expire(key string, homes []home) (left []home, next time.Duration) {
+// expire drops the addresses that have been pinned for pinTimeout without being
+// assigned. It also returns the time until the next one expires, if any.
+func (r *reconciler) expire(key string, keyAddresses []keyAddress) (left []keyAddress, next time.Duration) {
 	ours := func(s *corev1.Service) bool { return sharingKey(s) == key }
 	held := oncePerAddress(func(ip string) bool { return slices.ContainsFunc(r.servicesBy(byAddress, ip), ours) })
 	pinned := oncePerAddress(func(ip string) bool { return slices.ContainsFunc(r.servicesBy(byPin, ip), ours) })
 	before, now := r.unheld.get(key), r.now()
 	var unheld []unheldPin
-	for _, h := range homes {
-		i := slices.IndexFunc(before, func(p unheldPin) bool { return p.ip == h.IP })
-		if !held(h.IP) && (i >= 0 || pinned(h.IP)) {
-			p := unheldPin{h.IP, now}
+	for _, addr := range keyAddresses {
+		i := slices.IndexFunc(before, func(p unheldPin) bool { return p.ip == addr.IP })
+		if !held(addr.IP) && (i >= 0 || pinned(addr.IP)) {
+			p := unheldPin{addr.IP, now}
 			if i >= 0 {
 				p = before[i]
 			}
 			unheld = append(unheld, p)
-			due := pinPatience - now.Sub(p.since)
+			due := pinTimeout - now.Sub(p.since)
 			if due <= 0 {
 				continue
 			}
 			next = min(cmp.Or(next, due), due)
 		}
-		left = append(left, h)
+		left = append(left, addr)
 	}
 	r.unheld.set(key, unheld)
 	return left, next

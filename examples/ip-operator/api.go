@@ -25,7 +25,7 @@ func (a *app) routes() http.Handler {
 	}
 	mux.Handle("/health", a.gated(func(http.ResponseWriter, *http.Request, *session) {}))
 	get("/usage", func(w http.ResponseWriter, _ *http.Request, s *session) {
-		last := a.meter.last.Load()
+		last := a.usageReader.last.Load()
 		snapshot(w, last.at, last.usage(s.view))
 	})
 	get("/ip-lease-status/{owner}/{dseq}/{gseq}/{oseq}", a.serveStatus)

@@ -42,7 +42,7 @@ func (a *apiServer) version(ctx context.Context, name cache.ObjectName) (string,
 	defer cancel()
 	s, err := a.kube.CoreV1().Services(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
-		a.frame.Denied(err, operator.Rule{Resource: "services", Verbs: "get"}, "Services are not kept up to date")
+		a.op.Denied(err, operator.Rule{Resource: "services", Verbs: "get"}, "Services are not kept up to date")
 		return "", fmt.Errorf("get Service %s: %w", name, err)
 	}
 	return versionOf(s), nil
@@ -81,7 +81,7 @@ func (a *apiServer) confirm(ctx context.Context, name string, cached *claim) err
 	// A misspelt namespace has no claims either.
 	namespace, err := a.kube.CoreV1().Namespaces().Get(ctx, a.manifestNamespace, metav1.GetOptions{})
 	if err != nil {
-		a.frame.Denied(err, operator.Rule{Resource: "namespaces", Verbs: "get"}, "no Service is deleted")
+		a.op.Denied(err, operator.Rule{Resource: "namespaces", Verbs: "get"}, "no Service is deleted")
 		return fmt.Errorf("--k8s-manifest-ns: %w", err)
 	}
 	if namespace.DeletionTimestamp != nil {
@@ -99,7 +99,7 @@ func (a *apiServer) wrote(ctx context.Context, verb string, s *corev1.Service, e
 	case apierrors.IsAlreadyExists(err), apierrors.IsConflict(err), apierrors.IsNotFound(err) && verb != "create":
 		return errStale
 	case strings.Contains(err.Error(), "cannot "+verb+" resource"): // A quota or a closing namespace gives 403 too.
-		a.frame.Denied(err, operator.Rule{Resource: "services", Verbs: verb}, "Services are not kept up to date")
+		a.op.Denied(err, operator.Rule{Resource: "services", Verbs: verb}, "Services are not kept up to date")
 	}
 	return fmt.Errorf("%s Service %s/%s: %w", verb, s.Namespace, s.Name, err)
 }
@@ -115,7 +115,7 @@ func (a *apiServer) record(ctx context.Context, c *claim, eventType, reason, mes
 		Type:           eventType, Reason: reason, Message: fmt.Sprintf("%.1000s", message),
 		FirstTimestamp: now, LastTimestamp: now, Count: 1,
 	}, metav1.CreateOptions{})
-	if err != nil && !a.frame.Denied(err, operator.Rule{Resource: "events", Verbs: "create"}, "no Events are recorded") {
+	if err != nil && !a.op.Denied(err, operator.Rule{Resource: "events", Verbs: "create"}, "no Events are recorded") {
 		a.log.DebugContext(ctx, "an Event was not recorded", "err", err)
 	}
 }

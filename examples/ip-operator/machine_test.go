@@ -199,18 +199,18 @@ func (m *machine) settle() map[string]string {
 	if len(m.stored) != len(m.live) {
 		m.t.Fatalf("%d Services for %d claims", len(m.stored), len(m.live))
 	}
-	homes := map[string]string{}
+	keyAddresses := map[string]string{}
 	for name, c := range m.live {
 		s, want := m.stored[c.service.String()], m.endpoints[name].original()
 		if s == nil || !equality.Semantic.DeepEqual(s.Spec, want.Spec) || !maps.Equal(s.Annotations, want.Annotations) || !maps.Equal(s.Labels, want.Labels) {
 			m.t.Fatalf("%s has the Service %v", name, s)
 		}
-		if home := homes[c.key]; address(s) == "" || home != "" && home != address(s) {
-			m.t.Fatalf("%s has %q, and its key has %q", name, address(s), home)
+		if keyAddress := keyAddresses[c.key]; address(s) == "" || keyAddress != "" && keyAddress != address(s) {
+			m.t.Fatalf("%s has %q, and its key has %q", name, address(s), keyAddress)
 		}
-		homes[c.key] = address(s)
+		keyAddresses[c.key] = address(s)
 	}
-	return homes
+	return keyAddresses
 }
 
 var anyEndpoint = rapid.Custom(func(t *rapid.T) endpoint {

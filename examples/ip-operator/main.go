@@ -53,12 +53,12 @@ func main() {
 type app struct {
 	*options
 	log     *slog.Logger
-	frame   *operator.Operator
+	op      *operator.Operator
 	kube    kubernetes.Interface // Its writes are fenced.
 	dynamic dynamic.Interface
 
 	cluster, deps *barrier.Barrier
-	meter         *meter
+	usageReader   *usageReader
 	served        atomic.Pointer[resource] // where the ProviderLeasedIPs were last found
 	session       atomic.Pointer[session]  // nil until the caches are filled
 }
@@ -77,34 +77,34 @@ func run(ctx context.Context, cmd *cli.Command, o *options, words []string) erro
 	}
 	a.log.InfoContext(ctx, "starting", "version", cli.Version(), "provider", o.provider, "address", address)
 	sessions := a.cluster.Guard(func(open context.Context) error { return a.runSession(ctx, open) })
-	return a.frame.Run(ctx, a.deps, a.cluster.Run, sessions, operator.Serve(flag, address, a.routes()))
+	return a.op.Run(ctx, a.deps, a.cluster.Run, sessions, operator.Serve(flag, address, a.routes()))
 }
 
 func newApp(cmd *cli.Command, o *options) (a *app, err error) {
 	a = &app{options: o, log: cmd.Log}
-	if a.frame, err = o.shared.New(); err != nil {
+	if a.op, err = o.shared.New(); err != nil {
 		return nil, err
 	}
-	if a.kube, err = kubernetes.NewForConfig(a.frame.FencedConfig()); err != nil {
+	if a.kube, err = kubernetes.NewForConfig(a.op.FencedConfig()); err != nil {
 		return nil, err
 	}
-	if a.dynamic, err = dynamic.NewForConfig(a.frame.Config); err != nil {
+	if a.dynamic, err = dynamic.NewForConfig(a.op.Config); err != nil {
 		return nil, err
 	}
-	a.meter = newMeter(o, a.dynamic, a.frame, a.log)
+	a.usageReader = newUsageReader(o, a.dynamic, a.op, a.log)
 
 	interval := min(*o.retryDelay, *o.refreshInterval)
 	if a.cluster, err = barrier.New(barrier.Config{
 		Checks:   map[string]func(context.Context) error{"api-server": a.checkCluster},
 		Interval: interval, Timeout: requestTimeout,
-		Logger: a.log.With("barrier", "cluster"), Hooks: a.frame.Metrics.Barrier("cluster"),
+		Logger: a.log.With("barrier", "cluster"), Hooks: a.op.Metrics.Barrier("cluster"),
 	}); err != nil {
 		return nil, err
 	}
 	a.deps, err = barrier.New(barrier.Config{
-		Checks:   map[string]func(context.Context) error{"kubernetes": a.checkCaches, "metallb": a.meter.measure},
+		Checks:   map[string]func(context.Context) error{"kubernetes": a.checkCaches, "metallb": a.usageReader.measure},
 		Interval: interval, Timeout: checkTimeout, MaxClosed: *o.maxClosed,
-		Logger: a.log.With("barrier", "dependencies"), Hooks: a.frame.Metrics.Barrier("dependencies"),
+		Logger: a.log.With("barrier", "dependencies"), Hooks: a.op.Metrics.Barrier("dependencies"),
 	})
 	return a, err
 }

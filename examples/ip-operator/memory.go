@@ -9,20 +9,20 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// A memory holds a list for each key, from one of its reconciles to the next.
+// A perKey holds a list for each key, from one of its reconciles to the next.
 // The queue never runs a key twice at once.
-type memory[T any] struct {
+type perKey[T any] struct {
 	mu    sync.Mutex
 	lists map[string][]T
 }
 
-func (m *memory[T]) get(key string) []T {
+func (m *perKey[T]) get(key string) []T {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.lists[key]
 }
 
-func (m *memory[T]) set(key string, list []T) {
+func (m *perKey[T]) set(key string, list []T) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.lists == nil {
@@ -33,7 +33,7 @@ func (m *memory[T]) set(key string, list []T) {
 	}
 }
 
-func (m *memory[T]) clear() {
+func (m *perKey[T]) clear() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.lists = nil

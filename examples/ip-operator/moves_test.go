@@ -80,7 +80,7 @@ func TestAPinThatNobodyHoldsIsGivenUp(t *testing.T) {
 			m.store(name, s)
 			pass()
 		}
-		if m.time = m.time.Add(pinPatience - 1); !pass() {
+		if m.time = m.time.Add(pinTimeout - 1); !pass() {
 			t.Fatal("the key is not due to run again")
 		}
 		expect(gone)
@@ -170,20 +170,20 @@ func TestAnotherProvidersLeaseIsRefusedAndBlocksNobody(t *testing.T) {
 func TestOnlyOurOwnPoolAnnotationIsChanged(t *testing.T) {
 	for _, tc := range []struct {
 		name, flag, set, wantPool, wantPin string
-		homes                              []home
+		keyAddresses                       []keyAddress
 	}{
-		{"theirs, elsewhere", "default", "admins", "admins", "", []home{{IP: "192.0.2.7"}}},
-		{"theirs, not the flag's", "public", "admins", "admins", "", []home{{}}},
-		{"theirs, with the address", "public", "admins", "admins", "192.0.2.7", []home{{IP: "192.0.2.7", From: "admins"}}},
-		{"the flag's", "public", "", "", "192.0.2.7", []home{{}, {IP: "192.0.2.7"}}},
-		{"a lost home's", "default", "", "", "", []home{{IP: "192.0.2.7", Pool: "old"}, {}}},
+		{"theirs, elsewhere", "default", "admins", "admins", "", []keyAddress{{IP: "192.0.2.7"}}},
+		{"theirs, not the flag's", "public", "admins", "admins", "", []keyAddress{{}}},
+		{"theirs, with the address", "public", "admins", "admins", "192.0.2.7", []keyAddress{{IP: "192.0.2.7", From: "admins"}}},
+		{"the flag's", "public", "", "", "192.0.2.7", []keyAddress{{}, {IP: "192.0.2.7"}}},
+		{"a lost address's", "default", "", "", "", []keyAddress{{IP: "192.0.2.7", Pool: "old"}, {}}},
 	} {
 		s := &corev1.Service{}
 		if s.Annotations = map[string]string{}; tc.set != "" {
 			s.Annotations[annotationPool] = tc.set
 		}
-		for _, to := range tc.homes {
-			steer(s, to, tc.flag, true)
+		for _, to := range tc.keyAddresses {
+			requestAddress(s, to, tc.flag, true)
 		}
 		if s.Annotations[annotationPool] != tc.wantPool || s.Annotations[annotationPin] != tc.wantPin {
 			t.Errorf("%s: %v", tc.name, s.Annotations)
@@ -198,8 +198,8 @@ func FuzzDisplaced(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		s := web(leaseNumber(1), "a", 80).original()
 		s.Annotations[annotationDisplaced] = text
-		if homes := displaced(s); homes == nil || slices.ContainsFunc(slices.Collect(maps.Values(homes)), func(h home) bool { return h.IP == "" }) {
-			t.Errorf("%q gives %#v", text, homes)
+		if keyAddresses := displaced(s); keyAddresses == nil || slices.ContainsFunc(slices.Collect(maps.Values(keyAddresses)), func(h keyAddress) bool { return h.IP == "" }) {
+			t.Errorf("%q gives %#v", text, keyAddresses)
 		}
 	})
 }

@@ -164,9 +164,10 @@ func (a *app) podPort(ctx context.Context) (int, error) {
 	pod, err := a.kube.CoreV1().Pods(a.podNamespace).Get(ctx, a.podName, metav1.GetOptions{})
 	switch {
 	case err == nil:
-	case a.frame.Denied(err, operator.Rule{Resource: "pods", Verbs: "get"}, "the default port is used"):
+	case apierrors.IsForbidden(err):
+		a.op.Denied(err, operator.Rule{Resource: "pods", Verbs: "get"}, "the default port is used")
 		return 0, nil
-	case apierrors.IsNotFound(err), apierrors.IsForbidden(err):
+	case apierrors.IsNotFound(err):
 		a.log.WarnContext(ctx, "cannot read this pod, so the default port is used", "err", err)
 		return 0, nil
 	default: // A guess would last as long as the process.

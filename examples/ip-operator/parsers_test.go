@@ -144,7 +144,7 @@ func FuzzParseClaim(f *testing.F) {
 			return
 		}
 		var s corev1.Service
-		c.shape(&s)
+		c.applyTo(&s)
 		if !ownedBy(c.lease.Provider, &s) || sharingKey(&s) == "" || len(validation.IsDNS1123Label(s.Name)) > 0 || min(c.port, c.externalPort) < 1 {
 			t.Errorf("%s gave %v", text, s)
 		}
@@ -160,7 +160,7 @@ func TestSomebodyElsesPinIsLeftAlone(t *testing.T) {
 		s := web(leaseNumber(1), "a", 80).original()
 		pinTo(s)
 		before := s.String()
-		if steer(s, home{IP: "192.0.2.2"}, "public", true); s.String() != before {
+		if requestAddress(s, keyAddress{IP: "192.0.2.2"}, "public", true); s.String() != before {
 			t.Errorf("%s: got %v", name, s)
 		}
 	}

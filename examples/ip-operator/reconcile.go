@@ -42,9 +42,9 @@ type reconciler struct {
 	provider, pool, namespace string
 	now                       func() time.Time
 
-	unseen   memory[write]
-	unheld   memory[unheldPin]
-	reported memory[string] // the failures that have their Event
+	unseen   perKey[write]
+	unheld   perKey[unheldPin]
+	reported perKey[string] // the failures that have their Event
 }
 
 // reconcile creates before it deletes, so that an address which is moving is
@@ -55,18 +55,19 @@ func (r *reconciler) reconcile(ctx context.Context, key string) (requeue.Result,
 	} else if err != nil {
 		return requeue.Result{}, err
 	}
-	// The Services are read before the homes. One that gets an address later has a
-	// newer version, so the sweep cannot delete it with that address unheeded.
+	// MetalLB may assign an address while this runs, and deleting that Service would
+	// lose it. So read the Services before the addresses. One that gets its address
+	// later has a newer version, and the precondition of its deletion fails.
 	claims, services := r.claimsBy(byKey, key), r.servicesBy(byKey, key)
-	homes, patience := r.expire(key, r.homesOf(key))
+	keyAddresses, nextExpiry := r.expire(key, r.addressesOf(key))
 	shared := len(claims) > 1 || len(r.servicesBy(byKey, key)) > 0
 	var (
 		unmet    []*claim
 		failures []*claimError
 		errs     []error
-		result   = requeue.Result{After: patience}
+		result   = requeue.Result{After: nextExpiry}
 	)
-	note := func(c *claim, err error) {
+	collect := func(c *claim, err error) {
 		if err != nil && c != nil {
 			unmet = append(unmet, c)
 		}
@@ -92,40 +93,40 @@ func (r *reconciler) reconcile(ctx context.Context, key string) (requeue.Result,
 			holders = append(holders, c)
 			continue
 		}
-		err := r.meet(ctx, c, r.choose(c, homes), shared)
-		note(c, err)
+		err := r.ensureService(ctx, c, r.choose(c, keyAddresses), shared)
+		collect(c, err)
 		unsure = unsure || err != nil && s != nil && sharingKey(s) == key
 	}
 	for _, c := range holders {
 		if s := r.service(c.service); unsure && s != nil && !settled(s) {
-			note(c, errStale)
+			collect(c, errStale)
 		} else {
-			note(c, r.meet(ctx, c, r.choose(c, homes), shared))
+			collect(c, r.ensureService(ctx, c, r.choose(c, keyAddresses), shared))
 		}
 	}
 	for _, s := range services {
-		note(nil, r.sweep(ctx, s, claims, unmet))
+		collect(nil, r.deleteIfUnwanted(ctx, s, claims, unmet))
 	}
 	r.report(ctx, key, failures)
 	if len(errs) > 0 && result.After > 0 {
-		errs = append(errs, errWaiting) // An error voids the result, and a terminal one is not retried.
+		errs = append(errs, errWaiting) // The queue ignores After with an error, and would not retry a terminal one.
 	}
 	return result, errors.Join(errs...)
 }
 
-// meet makes at most one write, and none for a Service that is already right.
-func (r *reconciler) meet(ctx context.Context, c *claim, to home, shared bool) error {
+// ensureService makes at most one write, and none for a Service that is already right.
+func (r *reconciler) ensureService(ctx context.Context, c *claim, to keyAddress, shared bool) error {
 	if c.err != nil {
 		return requeue.Terminal(c.err)
 	}
 	have := r.service(c.service)
-	if err := r.contested(c, have); err != nil {
-		return requeue.Terminal(err) // Whatever ends the contest queues this key.
+	if err := r.checkConflict(c, have); err != nil {
+		return requeue.Terminal(err) // Whatever ends the conflict queues this key.
 	}
 	if have == nil {
 		want := &corev1.Service{}
-		c.shape(want)
-		steer(want, to, r.pool, shared)
+		c.applyTo(want)
+		requestAddress(want, to, r.pool, shared)
 		version, err := r.cluster.create(ctx, want)
 		r.sent(c.key, want, version)
 		return err
@@ -133,23 +134,23 @@ func (r *reconciler) meet(ctx context.Context, c *claim, to home, shared bool) e
 	if have.DeletionTimestamp != nil {
 		return nil // It is created again once it has gone.
 	}
-	want, owed := have.DeepCopy(), displaced(have)
-	if c.shape(want); sharingKey(have) != c.key {
-		// The Service changes hands, and its address is another key's.
-		if h := homeAt(have); h.IP != "" && sharingKey(have) != "" {
-			h.Apart = slices.ContainsFunc(r.homesOf(sharingKey(have)), func(other home) bool { return other.IP == h.IP && other.Apart })
-			owed[sharingKey(have)] = h
+	want, toKeep := have.DeepCopy(), displaced(have)
+	if c.applyTo(want); sharingKey(have) != c.key {
+		// The Service passes to this key, and its address is still the old key's.
+		if addr := keyAddressOf(have); addr.IP != "" && sharingKey(have) != "" {
+			addr.Apart = slices.ContainsFunc(r.addressesOf(sharingKey(have)), func(other keyAddress) bool { return other.IP == addr.IP && other.Apart })
+			toKeep[sharingKey(have)] = addr
 		}
-		delete(owed, c.key)
-		if to.IP == "" && r.mustVacate(c, have, owed) {
-			return r.vacate(ctx, c, have, owed)
+		delete(toKeep, c.key)
+		if to.IP == "" && r.mustVacate(c, have, toKeep) {
+			return r.vacate(ctx, c, have, toKeep)
 		}
 		if unpin(want); to.IP != "" {
 			want.Annotations[annotationJoining] = undecided
 		}
 	}
-	r.recordDisplaced(want, owed)
-	if steer(want, to, r.pool, shared); equality.Semantic.DeepEqual(have, want) {
+	r.recordDisplaced(want, toKeep)
+	if requestAddress(want, to, r.pool, shared); equality.Semantic.DeepEqual(have, want) {
 		return nil
 	}
 	version, err := r.cluster.update(ctx, want)
@@ -157,26 +158,26 @@ func (r *reconciler) meet(ctx context.Context, c *claim, to home, shared bool) e
 	return err
 }
 
-// contested says why c cannot have its Service. Between two claims, the one in
-// possession wins, and then the older.
-func (r *reconciler) contested(c *claim, have *corev1.Service) error {
+// checkConflict says why c cannot have its Service. Between two claims, the one
+// that has it wins, and then the older.
+func (r *reconciler) checkConflict(c *claim, have *corev1.Service) error {
 	if have != nil && !managed(have) && sharingKey(have) != c.key {
 		return fmt.Errorf("the Service %s exists, and is not an IP operator's", c.service)
 	}
-	rivals := r.claimsBy(byService, c.service.String())
-	if !slices.Contains(rivals, c) {
+	competing := r.claimsBy(byService, c.service.String())
+	if !slices.Contains(competing, c) {
 		return nil // The claim has just changed, and its key will run again.
 	}
-	winner := rivals[max(0, slices.IndexFunc(rivals, func(rival *claim) bool { return have != nil && rival.key == sharingKey(have) }))]
+	winner := competing[max(0, slices.IndexFunc(competing, func(other *claim) bool { return have != nil && other.key == sharingKey(have) }))]
 	if winner != c {
 		return fmt.Errorf("ProviderLeasedIP %s already has the Service %s", winner.Name, c.service)
 	}
 	return nil
 }
 
-// sweep deletes s if it is ours and no claim asks for it. It stays while the
+// deleteIfUnwanted deletes s if it is ours and no claim asks for it. It stays while the
 // claim on its port is unmet, so that the address is kept for that claim.
-func (r *reconciler) sweep(ctx context.Context, s *corev1.Service, claims, unmet []*claim) error {
+func (r *reconciler) deleteIfUnwanted(ctx context.Context, s *corev1.Service, claims, unmet []*claim) error {
 	name := cache.MetaObjectToName(s)
 	if r.wanted(s) || s.DeletionTimestamp != nil || !ownedBy(r.provider, s) {
 		return nil
@@ -185,15 +186,15 @@ func (r *reconciler) sweep(ctx context.Context, s *corev1.Service, claims, unmet
 	if named != nil && named.key == sharingKey(s) && !slices.Contains(claims, named) {
 		return errStale // It changed during this pass, and has not been met.
 	}
-	inherits := func(c *claim) bool { return c == named || listensAs(s, c) }
-	if named != nil && named.err != nil || slices.ContainsFunc(unmet, inherits) {
+	replaces := func(c *claim) bool { return c == named || listensAs(s, c) }
+	if named != nil && named.err != nil || slices.ContainsFunc(unmet, replaces) {
 		return nil
 	}
 	r.sent(sharingKey(s), s, "")
 	if err := r.cluster.remove(ctx, s, named); err != nil {
 		return err
 	}
-	if i := slices.IndexFunc(claims, inherits); i >= 0 {
+	if i := slices.IndexFunc(claims, replaces); i >= 0 {
 		r.cluster.record(ctx, claims[i], corev1.EventTypeNormal, "Migrated", fmt.Sprintf("Service %s replaces %s", claims[i].service, name))
 	}
 	return nil

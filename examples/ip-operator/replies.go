@@ -182,7 +182,7 @@ func (a *app) diagnosis() diagnosis {
 			d.Checks[check.Name] = check.Err.Error()
 		}
 	}
-	if last := a.meter.last.Load(); last != nil {
+	if last := a.usageReader.last.Load(); last != nil {
 		d.UsageSource = last.source
 	}
 	if s := a.session.Load(); s != nil {

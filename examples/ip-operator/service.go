@@ -24,8 +24,8 @@ const (
 	annotationPin  = "metallb.universe.tf/loadBalancerIPs"
 )
 
-// shape writes into s the fields that the claim decides, and leaves all others.
-func (c *claim) shape(s *corev1.Service) {
+// applyTo writes into s the fields that the claim decides, and leaves all others.
+func (c *claim) applyTo(s *corev1.Service) {
 	s.Namespace, s.Name = c.service.Parts()
 	metav1.SetMetaDataLabel(&s.ObjectMeta, labelTarget, targetMetalLB)
 	maps.Copy(s.Labels, c.lease.Labels())

@@ -191,7 +191,7 @@ func TestAMigratedEndpointKeepsItsAddress(t *testing.T) {
 
 func TestBadObjectsDelayNoOtherAndAreListed(t *testing.T) {
 	underBothRoles(t, func(t *testing.T, w *world) {
-		closing, taken, contested := w.lease(), w.lease(), w.lease()
+		closing, taken, checkConflict := w.lease(), w.lease(), w.lease()
 		must(t, w.Client.CoreV1().Namespaces().Delete(t.Context(), closing.Namespace(), metav1.DeleteOptions{}))
 		tenants := web(taken, "a", 83).original()
 		tenants.Labels, tenants.Annotations, tenants.Spec.Type = nil, nil, corev1.ServiceTypeClusterIP
@@ -202,9 +202,9 @@ func TestBadObjectsDelayNoOtherAndAreListed(t *testing.T) {
 			"not an IP operator's": web(taken, "a", 83),
 			"not TCP or UDP":       {w.lease(), "a", "app", 84, "SCTP"},
 			"63 characters":        {w.lease(), "a", strings.Repeat("x", 60), 85, "TCP"},
-			"already has":          web(contested, "c", 86),
+			"already has":          web(checkConflict, "c", 86),
 		}
-		winner, good := web(contested, "b", 86), web(w.lease(), "a", 90)
+		winner, good := web(checkConflict, "b", 86), web(w.lease(), "a", 90)
 		w.declare(winner)
 		for _, e := range bad {
 			w.declare(e)

@@ -30,8 +30,8 @@ const (
 
 type resource = schema.GroupVersionResource
 
-// A session is the caches and the queue of one stretch during which the API
-// server answers. Its keys are sharing keys.
+// A session holds the caches and the queue. It lasts until the API server stops
+// answering. The queue's keys are sharing keys.
 type session struct {
 	view
 	queue *requeue.Queue[string]
@@ -46,11 +46,11 @@ func (a *app) checkCluster(ctx context.Context) error {
 	}
 	const consequence = "the barrier stays closed"
 	if _, err := a.dynamic.Resource(served).Namespace(a.manifestNamespace).List(ctx, metav1.ListOptions{Limit: 1}); err != nil {
-		a.frame.Denied(err, operator.Rule{Group: akash.Group, Resource: akash.LeasedIPs, Verbs: "list, watch"}, consequence)
+		a.op.Denied(err, operator.Rule{Group: akash.Group, Resource: akash.LeasedIPs, Verbs: "list, watch"}, consequence)
 		return err
 	}
 	if _, err := a.kube.CoreV1().Services("").List(ctx, metav1.ListOptions{Limit: 1}); err != nil {
-		a.frame.Denied(err, operator.Rule{Resource: "services", Verbs: "list, watch"}, consequence)
+		a.op.Denied(err, operator.Rule{Resource: "services", Verbs: "list, watch"}, consequence)
 		return err
 	}
 	if before := a.served.Swap(&served); before != nil && *before != served {
@@ -74,7 +74,7 @@ func (a *app) checkCaches(ctx context.Context) error {
 }
 
 // runSession fills new caches, and works from them whenever the replica may.
-// The process is shutting down once its context has ended.
+// The context process ends only when the program is shutting down.
 func (a *app) runSession(process, ctx context.Context) error {
 	allClaims := a.dynamic.Resource(*a.served.Load())
 	claimClient := allClaims.Namespace(a.manifestNamespace)
@@ -93,7 +93,7 @@ func (a *app) runSession(process, ctx context.Context) error {
 	var err error
 	if s.queue, err = informer.NewQueue(requeue.Config[string]{
 		Reconcile: r.reconcile, ResyncPeriod: *a.resync, Workers: workers, MaxBackoff: maxBackoff,
-		Logger: a.log, Hooks: metrics.Queue[string](a.frame.Metrics, "sharing-keys"),
+		Logger: a.log, Hooks: metrics.Queue[string](a.op.Metrics, "sharing-keys"),
 	}, informer.Watch(claims, claimClient, s.keysOfClaim), informer.Watch(services, serviceClient, s.keysOfService)); err != nil {
 		return err
 	}
@@ -115,7 +115,7 @@ func (a *app) runSession(process, ctx context.Context) error {
 			a.deps.Reset(context.Cause(ctx))
 		}
 	})
-	return a.deps.Guard(a.frame.Lead(func(ctx context.Context) error {
+	return a.deps.Guard(a.op.Lead(func(ctx context.Context) error {
 		r.unheld.clear() // An outage of MetalLB does not count against a pin.
 		return s.queue.Run(ctx)
 	}))(ctx)

@@ -39,9 +39,9 @@ func settled(s *corev1.Service) bool {
 	return address(s) != "" && (s.Annotations[annotationJoining] == "" || pin(s) == address(s))
 }
 
-// steer sets the annotations that lead s home. A new Service is shared if it is not
-// its key's only one.
-func steer(s *corev1.Service, to home, pool string, shared bool) {
+// requestAddress sets the annotations that ask MetalLB to give s the address to.
+// Shared says that s is not its key's only Service.
+func requestAddress(s *corev1.Service, to keyAddress, pool string, shared bool) {
 	ours := s.Annotations[annotationPool] == s.Annotations[annotationOurPool] || s.Annotations[annotationPool] == pool && pool != defaultPool
 	theirs := s.Annotations["metallb.io/address-pool"] // a pool that somebody else has chosen
 	if !ours {

@@ -18,16 +18,16 @@ import (
 const annotationDisplaced = "keelson/displaced"
 
 // displaced returns a new map of the addresses that s keeps on record for other keys.
-func displaced(s *corev1.Service) map[string]home {
-	var homes map[string]home
-	if text := s.Annotations[annotationDisplaced]; text == "" || !managed(s) || json.Unmarshal([]byte(text), &homes) != nil || homes == nil {
-		return map[string]home{}
+func displaced(s *corev1.Service) map[string]keyAddress {
+	var keyAddresses map[string]keyAddress
+	if text := s.Annotations[annotationDisplaced]; text == "" || !managed(s) || json.Unmarshal([]byte(text), &keyAddresses) != nil || keyAddresses == nil {
+		return map[string]keyAddress{}
 	}
-	maps.DeleteFunc(homes, func(_ string, h home) bool {
-		_, err := netip.ParseAddr(h.IP)
+	maps.DeleteFunc(keyAddresses, func(_ string, addr keyAddress) bool {
+		_, err := netip.ParseAddr(addr.IP)
 		return err != nil
 	})
-	return homes
+	return keyAddresses
 }
 
 func displacedKeys(s *corev1.Service) []string { return slices.Collect(maps.Keys(displaced(s))) }
@@ -48,41 +48,42 @@ func (v view) serviceOf(c *claim) *corev1.Service {
 	return nil
 }
 
-// recordDisplaced writes into s those of the homes whose keys have yet to settle.
-func (v view) recordDisplaced(s *corev1.Service, owed map[string]home) {
-	maps.DeleteFunc(owed, func(key string, _ home) bool {
+// recordDisplaced writes into s the addresses whose keys have yet to settle.
+func (v view) recordDisplaced(s *corev1.Service, toKeep map[string]keyAddress) {
+	maps.DeleteFunc(toKeep, func(key string, _ keyAddress) bool {
 		return !slices.ContainsFunc(v.claimsBy(byKey, key), func(c *claim) bool {
 			own := v.serviceOf(c)
 			return c.err == nil && (own == nil || !settled(own))
 		})
 	})
-	if delete(s.Annotations, annotationDisplaced); len(owed) > 0 {
-		text, _ := json.Marshal(owed) // Strings always encode.
+	if delete(s.Annotations, annotationDisplaced); len(toKeep) > 0 {
+		text, _ := json.Marshal(toKeep) // Strings always encode.
 		s.Annotations[annotationDisplaced] = string(text)
 	}
 }
 
-// mustVacate reports whether s has an address that a living key needs. MetalLB
+// mustVacate reports whether s has an address that a key with claims still needs. MetalLB
 // would leave it there, since c has no address of its own to ask for.
-func (r *reconciler) mustVacate(c *claim, s *corev1.Service, owed map[string]home) bool {
+func (r *reconciler) mustVacate(c *claim, s *corev1.Service, toKeep map[string]keyAddress) bool {
 	if !ownedBy(r.provider, s) || claimName(s) == c.Name {
 		return false
 	}
-	for key, h := range owed {
-		if h.IP == address(s) && len(r.claimsBy(byKey, key)) > 0 {
+	for key, addr := range toKeep {
+		if addr.IP == address(s) && len(r.claimsBy(byKey, key)) > 0 {
 			return true
 		}
 	}
 	return false
 }
 
-// vacate deletes s, so that c gets a new Service, once the heirs to its addresses
-// have theirs. They have homes, so they never wait here in their turn.
-func (r *reconciler) vacate(ctx context.Context, c *claim, s *corev1.Service, owed map[string]home) error {
-	for _, key := range slices.Sorted(maps.Keys(owed)) {
-		for _, heir := range r.claimsBy(byKey, key) {
-			if heir.err == nil && heir.service != c.service && listensAs(s, heir) && r.serviceOf(heir) == nil {
-				return fmt.Errorf("the Service %s keeps the address of ProviderLeasedIP %s until that has moved", c.service, heir.Name)
+// vacate deletes s, so that c gets a new Service. It waits until the claims that take
+// over the addresses of s have their own Services. Those claims already have an
+// address, so they never wait here themselves, and there is no deadlock.
+func (r *reconciler) vacate(ctx context.Context, c *claim, s *corev1.Service, toKeep map[string]keyAddress) error {
+	for _, key := range slices.Sorted(maps.Keys(toKeep)) {
+		for _, successor := range r.claimsBy(byKey, key) {
+			if successor.err == nil && successor.service != c.service && listensAs(s, successor) && r.serviceOf(successor) == nil {
+				return fmt.Errorf("the Service %s keeps the address of ProviderLeasedIP %s until that has moved", c.service, successor.Name)
 			}
 		}
 	}

@@ -39,48 +39,48 @@ func (r *reading) usage(v view) counts {
 	return counts{Available: c.Available, InUse: min(c.InUse, c.Available)}
 }
 
-// A meter reads the pool, or MetalLB's metrics where it cannot.
-type meter struct {
+// A usageReader reads the pool, or MetalLB's metrics where it cannot.
+type usageReader struct {
 	name    string
 	pools   dynamic.ResourceInterface
 	scraper *scraper
-	frame   *operator.Operator
+	op      *operator.Operator
 	log     *slog.Logger
 	last    atomic.Pointer[reading] // set before the barrier first opens
 }
 
-func newMeter(o *options, client dynamic.Interface, frame *operator.Operator, log *slog.Logger) *meter {
-	return &meter{name: o.pool, pools: client.Resource(poolResource).Namespace(o.metalLBNamespace), scraper: newScraper(o), frame: frame, log: log}
+func newUsageReader(o *options, client dynamic.Interface, op *operator.Operator, log *slog.Logger) *usageReader {
+	return &usageReader{name: o.pool, pools: client.Resource(poolResource).Namespace(o.metalLBNamespace), scraper: newScraper(o), op: op, log: log}
 }
 
 // measure is a barrier's check. It carries nothing over from earlier attempts.
-func (m *meter) measure(ctx context.Context) error {
-	r, err := m.read(ctx)
+func (u *usageReader) measure(ctx context.Context) error {
+	r, err := u.read(ctx)
 	if err != nil {
 		return err
 	}
-	if before := m.last.Swap(r); before == nil || before.source != r.source {
-		m.log.InfoContext(ctx, "counting addresses", "pool", m.name, "source", r.source)
+	if before := u.last.Swap(r); before == nil || before.source != r.source {
+		u.log.InfoContext(ctx, "counting addresses", "pool", u.name, "source", r.source)
 	}
 	return nil
 }
 
-func (m *meter) read(ctx context.Context) (*reading, error) {
-	object, poolErr := m.pools.Get(ctx, m.name, metav1.GetOptions{})
+func (u *usageReader) read(ctx context.Context) (*reading, error) {
+	object, poolErr := u.pools.Get(ctx, u.name, metav1.GetOptions{})
 	if poolErr == nil {
 		p, err := poolFromSpec(object)
 		if err != nil {
-			return nil, fmt.Errorf("IPAddressPool %s: %w", m.name, err)
+			return nil, fmt.Errorf("IPAddressPool %s: %w", u.name, err)
 		}
 		return &reading{at: time.Now(), source: "pool", pool: p}, nil
 	}
 	rule := operator.Rule{Group: poolResource.Group, Resource: poolResource.Resource, Verbs: "get"}
-	if !apierrors.IsNotFound(poolErr) && !m.frame.Denied(poolErr, rule, "addresses are counted from MetalLB's metrics, which needs MetalLB before 0.16") {
-		return nil, fmt.Errorf("read IPAddressPool %s: %w", m.name, poolErr)
+	if !apierrors.IsNotFound(poolErr) && !u.op.Denied(poolErr, rule, "addresses are counted from MetalLB's metrics, which needs MetalLB before 0.16") {
+		return nil, fmt.Errorf("read IPAddressPool %s: %w", u.name, poolErr)
 	}
-	c, err := m.scraper.scrape(ctx)
+	c, err := u.scraper.scrape(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("%w (and IPAddressPool %s cannot be read: %w)", err, m.name, poolErr)
+		return nil, fmt.Errorf("%w (and IPAddressPool %s cannot be read: %w)", err, u.name, poolErr)
 	}
 	return &reading{at: time.Now(), source: "metrics", counts: c}, nil
 }

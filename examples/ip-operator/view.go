@@ -77,7 +77,8 @@ func (v view) wanted(s *corev1.Service) bool {
 	return len(v.claimsBy(byService, cache.MetaObjectToName(s).String())) > 0
 }
 
-// keysOfClaim includes the keys of the Service that c asks for, and of its rivals for it.
+// keysOfClaim includes the keys of the Service that c asks for, and of the other
+// claims that ask for it.
 func (v view) keysOfClaim(c *claim) []string {
 	keys := append(v.keysWanting(c.service), c.key)
 	keys = append(keys, v.keysRecording(c.key)...)

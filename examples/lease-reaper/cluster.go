@@ -56,8 +56,8 @@ func (c *cluster) List(ctx context.Context) (inventory reaper.Inventory, err err
 	for _, kind := range reaper.Kinds {
 		resource, err := c.discover(ctx, kind)
 		if errors.Is(err, akash.ErrNotServed) && kind != reaper.Manifest {
-			// Without Manifests this is no provider's cluster, but the others can be
-			// left out, unless it is discovery as a whole that has begun to say 404.
+			// Only Manifests are required. Discover them again before skipping this
+			// kind, in case all of discovery has begun to answer 404.
 			if _, err = c.discover(ctx, reaper.Manifest); err == nil {
 				continue
 			}
@@ -164,7 +164,10 @@ func (c *cluster) Delete(ctx context.Context, o reaper.Object) error {
 		return reaper.ErrChanged
 	case apierrors.IsInternalError(err) && strings.Contains(err.Error(), "failed calling webhook"): // Admission comes before any write.
 		return fmt.Errorf("%w: %w", reaper.ErrRefused, err)
-	case c.denied(err, o.Kind), apierrors.IsInvalid(err), apierrors.IsBadRequest(err), apierrors.IsUnauthorized(err):
+	case apierrors.IsForbidden(err):
+		c.denied(err, o.Kind)
+		return fmt.Errorf("%w: %w", reaper.ErrRefused, err)
+	case apierrors.IsInvalid(err), apierrors.IsBadRequest(err), apierrors.IsUnauthorized(err):
 		return fmt.Errorf("%w: %w", reaper.ErrRefused, err)
 	}
 	return err

@@ -24,7 +24,7 @@ type controller struct {
 	// notBefore outlives a term. Otherwise a node or a Lease that comes and goes
 	// would start pass after pass, each with a new allowance of deletions.
 	notBefore time.Time
-	// logged has the verdicts of the last pass, so that only news is logged.
+	// logged has the verdicts of the last pass, so that only changes are logged.
 	logged map[string]reaper.Verdict
 
 	leases   *prometheus.GaugeVec

@@ -51,7 +51,7 @@ func (a *app) ensureBalancer(ctx context.Context, p placement) ([]loadBalancer, 
 	// Read again after each wait: a create that was thought lost may have landed,
 	// and the address may be known only now.
 	for waited := ""; lbs[0].ID != waited; {
-		if err := p.fits(lbs[0]); err != nil {
+		if err := p.checkImmutable(lbs[0]); err != nil {
 			return nil, err
 		}
 		waited = lbs[0].ID
@@ -95,8 +95,8 @@ func (a *app) deleteBalancers(ctx context.Context, lbs []loadBalancer) error {
 	return errors.Join(failures...)
 }
 
-// fits refuses flags that ask for what Octavia cannot change.
-func (p placement) fits(lb loadBalancer) error {
+// checkImmutable refuses flags that ask for what Octavia cannot change.
+func (p placement) checkImmutable(lb loadBalancer) error {
 	addr, err := netip.ParseAddr(lb.VipAddress)
 	if lb.VipSubnetID != "" && lb.VipSubnetID != p.subnet || lb.VipPortID != "" && p.port != "" && lb.VipPortID != p.port ||
 		err == nil && p.address.IsValid() && addr != p.address {

@@ -20,7 +20,7 @@ func (a *app) apply(ctx context.Context) (*report, error) {
 		return nil, err
 	}
 	if len(ours) > 0 && p.externalNetwork == "" {
-		// A public address cannot be had back, so a missing flag does not cost it.
+		// A released public address cannot be recovered, so a missing flag does not release it.
 		a.progress.say("keeping the floating IP %v without --external-network; delete releases it", ours[0].Prefix.Addr())
 		p.externalNetwork = ours[0].Pool
 	}

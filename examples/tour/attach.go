@@ -57,27 +57,27 @@ func playHungAttach(ctx context.Context, s *stage) ([]finding, error) {
 		return nil, err
 	}
 
-	s.say(stagehand, "make Hetzner's action for %s hang", hung)
+	s.say(tourActor, "make Hetzner's action for %s hang", hung)
 	release := cloud.Hold(ids[hung])
 	defer background(ctx, abort, queue.Run)()
 	var overtook bool
 	if err := perform(ctx,
 		step{func() {}, "the first attach hangs", func() bool { return len(cloud.Requests("assign")) > 0 }},
 		step{func() {
-			s.say(stagehand, "give a second Service the address %s", healthy)
+			s.say(tourActor, "give a second Service the address %s", healthy)
 			queue.Add(healthy)
 		}, "the second address is attached", func() bool { return attached.Load() == 1 }},
 		step{func() {
 			overtook = cloud.Holder(ids[healthy]) != "" && cloud.Holder(ids[hung]) == ""
 		}, "the first attach times out", func() bool { return failures.Load() > 0 }},
 		step{func() {
-			s.say(stagehand, "let the action end")
+			s.say(tourActor, "let the action end")
 			release()
 		}, "the first address is attached", func() bool { return attached.Load() == 2 }},
 	); err != nil {
 		return nil, err
 	}
-	s.say(stagehand, "end of scene")
+	s.say(tourActor, "end of scene")
 	astray := slices.DeleteFunc(slices.Collect(maps.Values(ids)), func(id int64) bool { return cloud.Holder(id) == "node-a" })
 	return []finding{
 		{overtook, "a hung attach holds up no other", fmt.Sprintf("%s was attached while the action of %s hung", healthy, hung)},

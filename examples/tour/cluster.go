@@ -22,12 +22,12 @@ import (
 // A cluster is where the Lease lives.
 type cluster struct {
 	description string
-	// connect returns a replica's way to the cluster, and the cable to pull.
-	connect func() (leader.Config, cable, error)
+	// connect returns a replica's election config, and its network, which a scene can cut.
+	connect func() (leader.Config, network, error)
 	close   func() error
 }
 
-type cable interface {
+type network interface {
 	BlackHole()
 	Heal()
 }
@@ -36,7 +36,7 @@ func inMemory() *cluster {
 	server := leadertest.NewServer()
 	return &cluster{
 		description: "an in-memory Lease API",
-		connect: func() (leader.Config, cable, error) {
+		connect: func() (leader.Config, network, error) {
 			client := server.Client()
 			return leader.Config{Client: client, Namespace: "tour"}, client, nil
 		},
@@ -68,7 +68,7 @@ func realCluster(ctx context.Context, kubeconfig string) (*cluster, error) {
 	var relays []*relay.Relay
 	return &cluster{
 		description: fmt.Sprintf("%s, in the namespace %s", api.Host, ns.Name),
-		connect: func() (leader.Config, cable, error) {
+		connect: func() (leader.Config, network, error) {
 			r, err := relay.New(address)
 			if err != nil {
 				return leader.Config{}, nil, err

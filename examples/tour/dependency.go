@@ -69,12 +69,12 @@ func playLateDependency(ctx context.Context, s *stage) ([]finding, error) {
 	setDNS := func(to bool, words string) func() {
 		return func() {
 			ask()
-			s.say(stagehand, "%s", words)
+			s.say(tourActor, "%s", words)
 			up.Store(to)
 		}
 	}
 
-	s.say(stagehand, "start the operator before its DNS server")
+	s.say(tourActor, "start the operator before its DNS server")
 	defer background(ctx, abort, deps.Run)()
 	defer background(ctx, abort, work)()
 	if err := perform(ctx,
@@ -86,7 +86,7 @@ func playLateDependency(ctx context.Context, s *stage) ([]finding, error) {
 		return nil, err
 	}
 	ask()
-	s.say(stagehand, "end of scene")
+	s.say(tourActor, "end of scene")
 	return []finding{
 		{starts.Load() == 2, "no restart needed", fmt.Sprintf("work began %d times by itself, after %d failed look-ups", starts.Load(), failures.Load())},
 		{fmt.Sprint(answers) == "[503 200 503 200]", "answers follow the dependency", fmt.Sprint("down, up, down, up gave ", answers)},

@@ -28,7 +28,7 @@ func playLoadBalancer(ctx context.Context, s *stage) ([]finding, error) {
 		return nil, err
 	}
 
-	s.say(stagehand, "create a load balancer that takes one change at a time")
+	s.say(tourActor, "create a load balancer that takes one change at a time")
 	id, sent := lbs.Create(changeTakes), 0
 	for _, port := range []int{6443, 22} {
 		if err := waiter.Mutate(ctx, id, func(ctx context.Context) error {
@@ -40,7 +40,7 @@ func playLoadBalancer(ctx context.Context, s *stage) ([]finding, error) {
 		}
 	}
 
-	s.say(stagehand, "make the create of a floating IP time out, and land later")
+	s.say(tourActor, "make the create of a floating IP time out, and land later")
 	ips.CommitLate(400 * time.Millisecond)
 	ensure := func() (fipalloc.IP, error) { return allocator.Ensure(ctx, "api", fipalloc.Spec{Target: id}) }
 	if _, err := ensure(); err != nil {
@@ -52,7 +52,7 @@ func playLoadBalancer(ctx context.Context, s *stage) ([]finding, error) {
 	}
 	s.say(who, "serves on %v", ip.Prefix.Addr())
 	all, err := allocator.List(ctx, fipalloc.Filter{})
-	s.say(stagehand, "end of scene")
+	s.say(tourActor, "end of scene")
 	return []finding{
 		{sent == 2 && lbs.Changes(id) == 2, "no change while pending", fmt.Sprintf("%d sent, %d accepted", sent, lbs.Changes(id))},
 		{len(all) == 1 && all[0] == ip, "no address leaked", fmt.Sprintf("%d in the cloud after two creates", len(all))},

@@ -26,27 +26,27 @@ func playPartition(ctx context.Context, s *stage) ([]finding, error) {
 
 	err := perform(ctx,
 		step{func() {
-			s.say(stagehand, "start two replicas; a lease lasts %v, and a term %v without renewal", a.election.LeaseDuration, a.election.RenewDeadline)
+			s.say(tourActor, "start two replicas; a lease lasts %v, and a term %v without renewal", a.election.LeaseDuration, a.election.RenewDeadline)
 			a.start(ctx, abort)
 		}, "replica-a has reconciled every key", a.reconciledAll},
 		step{func() { b.start(ctx, abort) }, "replica-b stands by", b.standingBy.Load},
 		step{func() { a.hang.Store(true) }, "two reconciles are in flight", func() bool { return a.hanging.Load() == 2 }},
 		step{func() {
-			s.say(stagehand, "cut replica-a off, with two reconciles in flight")
-			a.cable.BlackHole()
+			s.say(tourActor, "cut replica-a off, with two reconciles in flight")
+			a.network.BlackHole()
 		}, "replica-b has reconciled every key", b.reconciledAll},
 		step{func() {
-			s.say(stagehand, "reconnect replica-a")
+			s.say(tourActor, "reconnect replica-a")
 			a.hang.Store(false)
-			a.cable.Heal()
+			a.network.Heal()
 		}, "replica-a stands by", a.standingBy.Load},
 		step{func() {
 			time.Sleep(2 * a.election.RetryPeriod) // Long enough for its watch to be back too.
-			s.say(stagehand, "shut replica-b down, as SIGTERM would")
+			s.say(tourActor, "shut replica-b down, as SIGTERM would")
 			b.stop()
 		}, "replica-a has reconciled every key again", a.reconciledAll},
 	)
-	s.say(stagehand, "end of scene")
+	s.say(tourActor, "end of scene")
 	b.stop()
 	a.stop()
 	if err != nil {
@@ -64,7 +64,7 @@ type replica struct {
 	stage    *stage
 	history  *history
 	election leader.Config
-	cable    cable
+	network  network
 	stop     func()
 
 	finished    atomic.Bool // this term has reconciled every key
@@ -75,8 +75,8 @@ type replica struct {
 }
 
 func newReplica(s *stage, h *history, name string) (*replica, error) {
-	election, cable, err := s.cluster.connect()
-	r := &replica{name: name, stage: s, history: h, cable: cable, stop: func() {}}
+	election, network, err := s.cluster.connect()
+	r := &replica{name: name, stage: s, history: h, network: network, stop: func() {}}
 	election.Name, election.Identity = "tour", name
 	election.Logger = slog.New(slog.NewTextHandler(r, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	election.LeaseDuration, election.RenewDeadline, election.RetryPeriod = 3*time.Second, 2*time.Second, 400*time.Millisecond

@@ -50,15 +50,15 @@ func playClosedLease(ctx context.Context, s *stage) ([]finding, error) {
 		}
 	}
 
-	s.say(stagehand, "close lease 1 of 4, leave its objects behind, and stall the chain's node")
+	s.say(tourActor, "close lease 1 of 4, leave its objects behind, and stall the chain's node")
 	node.Change(func(state *fakechain.State) { state.BlockAge = time.Hour })
 	pass()
 	whileStalled := len(cluster.All())
 
-	s.say(stagehand, "the node catches up, but calls lease 3 closed in a stale reply, and has not heard of 4")
+	s.say(tourActor, "the node catches up, but calls lease 3 closed in a stale reply, and has not heard of 4")
 	node.Change(func(state *fakechain.State) { state.BlockAge = 0 })
 	pass()
-	s.say(stagehand, "end of scene")
+	s.say(tourActor, "end of scene")
 
 	kinds, kept := len(reaper.Kinds), held(live)+held(misreported)+held(unknown)
 	return []finding{

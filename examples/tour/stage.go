@@ -27,8 +27,8 @@ func (s *stage) say(who, format string, args ...any) {
 	fmt.Fprintf(s.out, "  %6.3fs  %-10s %s\n", s.now().Seconds(), who, fmt.Sprintf(format, args...))
 }
 
-// stagehand is who the timeline names for what the tour does to the operator.
-const stagehand = ">>>"
+// tourActor is who the timeline names for what the tour does to the operator.
+const tourActor = ">>>"
 
 // A step is something to do, and then something to wait for.
 type step struct {

@@ -40,7 +40,7 @@ func (s Suite) Run(t *testing.T) {
 	if s.Provider == nil || slices.Contains(s.Targets[:], "") || s.Targets[0] == s.Targets[1] || s.MissingTarget == "" {
 		t.Fatal("fipalloctest: a Suite needs a Provider, two different Targets and a MissingTarget")
 	}
-	t.Run("every call and every refusal", func(t *testing.T) { s.begin(t).tour() })
+	t.Run("every call and every refusal", func(t *testing.T) { s.begin(t).fixedSequence() })
 	t.Run("random sequences", func(t *testing.T) {
 		left := cmp.Or(s.Sequences, -1)
 		rapid.Check(t, func(t *rapid.T) {
@@ -96,7 +96,7 @@ func (s Suite) begin(t tester) *conformance {
 	return c
 }
 
-func (c *conformance) tour() {
+func (c *conformance) fixedSequence() {
 	c.create("key", c.Targets[0])
 	c.create("KEY", "")
 	c.create("key", "")

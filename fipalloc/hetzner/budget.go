@@ -74,9 +74,9 @@ func (b *budget) reserve(limit time.Duration) (delay time.Duration, ok bool) {
 	return delay, true
 }
 
-// observe takes what a reply said of the project's bucket. Going slowly when it is
-// empty lets a read be followed by its write; otherwise each retry would spend the
-// one request on the read.
+// observe records whether a reply said that the project has no request left. While
+// that is so, requests are spaced out. Otherwise each retry would spend the one
+// refilled request on its read, and never get to its write.
 func (b *budget) observe(empty bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

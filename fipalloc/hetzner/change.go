@@ -19,14 +19,14 @@ func (p *Provider) Create(ctx context.Context, req fipalloc.CreateRequest) (fipa
 	if err != nil {
 		return fipalloc.IP{}, err
 	}
-	created, err := once(ctx, p, func(ctx context.Context) (hcloud.FloatingIPCreateResult, *hcloud.Response, error) {
+	created, err := sendOnce(ctx, p, func(ctx context.Context) (hcloud.FloatingIPCreateResult, *hcloud.Response, error) {
 		return p.client.FloatingIP.Create(ctx, opts)
 	})
 	switch {
 	case hcloud.IsError(err, hcloud.ErrorCodeUniquenessError):
 		return fipalloc.IP{}, fmt.Errorf("another floating IP is named %s: %w", *opts.Name, err)
-	case vague(err) && opts.Server != nil:
-		return fipalloc.IP{}, p.blameServer(ctx, opts.Server.ID, nil, err)
+	case ambiguous(err) && opts.Server != nil:
+		return fipalloc.IP{}, p.explainByServer(ctx, opts.Server.ID, nil, err)
 	case err != nil:
 		return fipalloc.IP{}, err
 	}
@@ -78,10 +78,11 @@ func (p *Provider) Attach(ctx context.Context, id, target string) error {
 	if err == nil {
 		return p.await(ctx, action)
 	}
-	if !vague(err) {
+	if !ambiguous(err) {
 		return err
 	}
-	switch item, readErr := p.read(ctx, ipID); {
+	item, readErr := p.read(ctx, ipID)
+	switch {
 	case errors.Is(readErr, fipalloc.ErrNotFound):
 		return readErr
 	case readErr != nil:
@@ -89,18 +90,18 @@ func (p *Provider) Attach(ctx context.Context, id, target string) error {
 	case item.Server != nil && item.Server.ID == serverID:
 		return nil
 	default:
-		return p.blameServer(ctx, serverID, item.HomeLocation, err)
+		return p.explainByServer(ctx, serverID, item.HomeLocation, err)
 	}
 }
 
-// vague recognises the refusals whose cause only a read can tell.
-func vague(err error) bool {
+// ambiguous reports whether err is a refusal whose cause only a read can tell.
+func ambiguous(err error) bool {
 	return errors.Is(err, fipalloc.ErrRefused) && hcloud.IsError(err,
 		hcloud.ErrorCodeNotFound, hcloud.ErrorCodeInvalidInput, hcloud.ErrorCodeServiceError, codeAlreadyAssigned)
 }
 
-// blameServer makes a refusal more exact, if the server is the cause.
-func (p *Provider) blameServer(ctx context.Context, id int64, home *hcloud.Location, refusal error) error {
+// explainByServer makes a refusal more exact, if the server is the cause.
+func (p *Provider) explainByServer(ctx context.Context, id int64, home *hcloud.Location, refusal error) error {
 	server, err := send(ctx, p, func(ctx context.Context) (*hcloud.Server, *hcloud.Response, error) {
 		return p.client.Server.GetByID(ctx, id)
 	})
@@ -152,7 +153,7 @@ func (p *Provider) unassign(ctx context.Context, item *hcloud.FloatingIP) error 
 	if err == nil {
 		return p.await(ctx, action)
 	}
-	if vague(err) { // As when someone else has just unassigned it, or deleted it.
+	if ambiguous(err) { // As when someone else has just unassigned it, or deleted it.
 		if now, readErr := p.read(ctx, item.ID); readErr != nil || now.Server == nil {
 			return readErr
 		}

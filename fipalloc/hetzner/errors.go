@@ -19,7 +19,7 @@ const (
 )
 
 // classify makes an error match fipalloc's, if Hetzner answered and refused. It
-// goes by the code, since one status covers both passing and lasting causes.
+// goes by the code, since one status covers both temporary and permanent causes.
 //
 // The SDK's error is replaced by a copy, because it holds the request and with it
 // the token.
@@ -32,10 +32,10 @@ func (p *Provider) classify(err error, resp *http.Response) error {
 	if !ok {
 		return err
 	}
-	reply := hcloud.Error{Code: hcloud.ErrorCode(p.scrub(string(original.Code))), Message: p.scrub(original.Message)}
+	reply := hcloud.Error{Code: hcloud.ErrorCode(p.redact(string(original.Code))), Message: p.redact(original.Message)}
 	answer := &answerError{causes: []error{reply}, text: fmt.Sprintf("Hetzner says %.300q (%.50q)", reply.Message, reply.Code)}
 	if id := resp.Header.Get("X-Correlation-Id"); id != "" {
-		answer.text += fmt.Sprintf(" to request %.50q", p.scrub(id))
+		answer.text += fmt.Sprintf(" to request %.50q", p.redact(id))
 	}
 
 	kind := fipalloc.ErrRefused
@@ -71,8 +71,8 @@ func invalidf(format string, args ...any) error {
 	return errclass.Terminal(fmt.Errorf(format, args...))
 }
 
-// scrub hides every run of eight or more characters of the token in outside text.
-func (p *Provider) scrub(text string) string {
+// redact hides every run of eight or more characters of the token in outside text.
+func (p *Provider) redact(text string) string {
 	token := p.cfg.Token
 	text = text[:min(len(text), 2048)]
 	run, out := min(8, len(token)), []byte(text)

@@ -72,8 +72,8 @@ func TestErrorsHoldNoTextOfTheToken(t *testing.T) {
 		p.expect(rejected, fipalloc.ErrForbidden, "unauthorized")
 		for _, err := range []error{limited, rejected} {
 			inner, ok := errors.AsType[hcloud.Error](err)
-			if all := fmt.Sprintf("%v %#v", err, inner); !ok || inner.Response() != nil || strings.Contains(all, fakehcloud.Token[4:12]) {
-				t.Error(all)
+			if listAll := fmt.Sprintf("%v %#v", err, inner); !ok || inner.Response() != nil || strings.Contains(listAll, fakehcloud.Token[4:12]) {
+				t.Error(listAll)
 			}
 		}
 	})

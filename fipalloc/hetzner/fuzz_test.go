@@ -51,15 +51,15 @@ func FuzzParseID(f *testing.F) {
 	})
 }
 
-// FuzzScrub checks that no eight characters of the token outlast it.
-func FuzzScrub(f *testing.F) {
+// FuzzRedact checks that no eight characters of the token survive it.
+func FuzzRedact(f *testing.F) {
 	const token = "jEheVytlAoFl7F8MqUQ7jAo2hOXASztXjEheVytl0123456789abcdefghijklmn"
 	f.Add("the token ", uint8(0), uint8(64), " is wrong")
 	f.Add(token[:5], uint8(5), uint8(3), token[20:30])
 	f.Add(strings.Repeat("x", 2030), uint8(0), uint8(64), "")
 	f.Fuzz(func(t *testing.T, before string, from, length uint8, after string) {
 		part := token[int(from)%len(token):]
-		out := (&Provider{cfg: Config{Token: token}}).scrub(before + part[:min(len(part), int(length))] + after)
+		out := (&Provider{cfg: Config{Token: token}}).redact(before + part[:min(len(part), int(length))] + after)
 		for i := range len(token) - 7 {
 			if strings.Contains(out, token[i:i+8]) {
 				t.Fatalf("%q is left in %q", token[i:i+8], out)

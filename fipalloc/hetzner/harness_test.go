@@ -78,8 +78,8 @@ func (p *project) expect(got, want error, words ...string) {
 	}
 }
 
-// spoil gives a fault to the next n requests whose method and path contain line.
-func (p *project) spoil(line string, n int32, fault fakehcloud.Fault) {
+// injectFault gives a fault to the next n requests whose method and path contain line.
+func (p *project) injectFault(line string, n int32, fault fakehcloud.Fault) {
 	var seen atomic.Int32
 	p.Intercept(func(r *http.Request) fakehcloud.Fault {
 		if strings.Contains(r.Method+" "+r.URL.Path, line) && seen.Add(1) <= n {

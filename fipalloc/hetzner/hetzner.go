@@ -71,7 +71,7 @@ func (p *Provider) List(ctx context.Context, filter fipalloc.Filter) ([]fipalloc
 	if filter.Owner != "" {
 		selector = selectOwned(filter.Owner, filter.Key)
 	}
-	items, err := all(ctx, p, func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.FloatingIP, *hcloud.Response, error) {
+	items, err := listAll(ctx, p, func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.FloatingIP, *hcloud.Response, error) {
 		page.LabelSelector = selector
 		return p.client.FloatingIP.List(ctx, hcloud.FloatingIPListOpts{ListOpts: page, Sort: []string{"id:asc"}})
 	})
@@ -107,7 +107,7 @@ func (p *Provider) Get(ctx context.Context, id string) (fipalloc.IP, error) {
 
 // ServerIDs returns the id of each of the project's servers, by its name.
 func (p *Provider) ServerIDs(ctx context.Context) (map[string]string, error) {
-	servers, err := all(ctx, p, func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.Server, *hcloud.Response, error) {
+	servers, err := listAll(ctx, p, func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.Server, *hcloud.Response, error) {
 		return p.client.Server.List(ctx, hcloud.ServerListOpts{ListOpts: page, Sort: []string{"id:asc"}})
 	})
 	if err != nil {
@@ -123,7 +123,7 @@ func (p *Provider) ServerIDs(ctx context.Context) (map[string]string, error) {
 // BusyIDs returns the sorted ids of the addresses that have an action running,
 // whoever started it. The Target of such an address may be about to change.
 func (p *Provider) BusyIDs(ctx context.Context) ([]string, error) {
-	actions, err := all(ctx, p, func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.Action, *hcloud.Response, error) {
+	actions, err := listAll(ctx, p, func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.Action, *hcloud.Response, error) {
 		return p.client.FloatingIP.Action.List(ctx, hcloud.ActionListOpts{ListOpts: page, Status: []hcloud.ActionStatus{hcloud.ActionStatusRunning}})
 	})
 	if err != nil {

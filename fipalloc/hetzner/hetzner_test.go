@@ -76,7 +76,7 @@ func TestACreateWhoseReplyIsLostIsAdopted(t *testing.T) {
 	inEachVariant(t, func(t *testing.T, p *project) {
 		for i, fault := range []fakehcloud.Fault{{Status: 504, Code: "timeout"}, {Status: 502}, {Stall: true}} {
 			fault.Commit = true
-			p.spoil("POST", 1, fault)
+			p.injectFault("POST", 1, fault)
 			p.ensure(fmt.Sprint(i), "")
 			if sent := len(p.Requests("POST")); len(p.IPs()) != i+1 || sent != i+1 {
 				t.Fatalf("%+v: %d addresses after %d creates", fault, len(p.IPs()), sent)
@@ -105,7 +105,7 @@ func TestAForeignAddressWithOurNameIsRefused(t *testing.T) {
 func TestFailedAttachesLeakNothing(t *testing.T) {
 	inEachVariant(t, func(t *testing.T, p *project) {
 		p.FailNextAction(number(p.b) + 1) // The address to come.
-		p.spoil("assign", 20, fakehcloud.Fault{Status: 500, Code: "server_error"})
+		p.injectFault("assign", 20, fakehcloud.Fault{Status: 500, Code: "server_error"})
 		for range 20 {
 			p.restart(hetzner.Config{})
 			if _, err := p.ips.Ensure(t.Context(), "k", fipalloc.Spec{Target: p.a}); err == nil {
@@ -122,7 +122,7 @@ func TestAFailedActionIsReported(t *testing.T) {
 	inEachVariant(t, func(t *testing.T, p *project) {
 		id := p.ensure("k", p.a)
 		p.FailNextAction(id)
-		p.spoil("GET /v1/actions", 2, fakehcloud.Fault{Status: 503}) // The wait outlasts these.
+		p.injectFault("GET /v1/actions", 2, fakehcloud.Fault{Status: 503}) // The wait outlasts these.
 		p.expect(p.ips.Attach(t.Context(), text(id), p.b), fipalloc.ErrRefused, "action_failed")
 		if p.Holder(id) != "a" {
 			t.Errorf("it is on %q", p.Holder(id))
@@ -231,7 +231,7 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 
 func TestAStalledRequestEndsAtItsDeadline(t *testing.T) {
 	inEachVariant(t, func(t *testing.T, p *project) {
-		p.spoil("", 1, fakehcloud.Fault{Stall: true})
+		p.injectFault("", 1, fakehcloud.Fault{Stall: true})
 		start := time.Now()
 		_, err := p.provider.List(context.Background(), fipalloc.Filter{})
 		p.expect(err, context.DeadlineExceeded)

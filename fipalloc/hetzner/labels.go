@@ -51,7 +51,7 @@ func decodeMark(labels map[string]string) fipalloc.Mark {
 	for i := 0; labels[partLabel+strconv.Itoa(i)] != ""; i++ {
 		encoded.WriteString(labels[partLabel+strconv.Itoa(i)])
 	}
-	text, _ := alphabet.DecodeString(encoded.String()) // Anything amiss fails the comparison below.
+	text, _ := alphabet.DecodeString(encoded.String()) // Bad input fails the comparison below.
 	mark, _ := fipalloc.ParseMark(string(text))
 	_, want, err := encodeMark(mark)
 	if err != nil {

@@ -19,8 +19,8 @@ const (
 	maxPages = 200
 	perPage  = 50
 
-	// maxTries is small, about 3s of a lock, because the caller may want something
-	// else by then.
+	// maxTries waits out about 3s of a lock. It is small because the caller may
+	// want something else by then.
 	maxTries = 5
 	minPause = 200 * time.Millisecond
 	maxPause = 3 * time.Second
@@ -29,8 +29,8 @@ const (
 // A request makes exactly one call of the SDK.
 type request[T any] func(context.Context) (T, *hcloud.Response, error)
 
-// once sends a request within the budget and with a deadline.
-func once[T any](ctx context.Context, p *Provider, do request[T]) (result T, err error) {
+// sendOnce sends a request within the budget and with a deadline.
+func sendOnce[T any](ctx context.Context, p *Provider, do request[T]) (result T, err error) {
 	if err := p.budget.wait(ctx); err != nil {
 		return result, err
 	}
@@ -54,11 +54,11 @@ func once[T any](ctx context.Context, p *Provider, do request[T]) (result T, err
 	return result, p.classify(err, resp.Response)
 }
 
-// send is once, repeated while the answer says that the request had no effect and
+// send is sendOnce, repeated while the answer says that the request had no effect and
 // may soon have one.
 func send[T any](ctx context.Context, p *Provider, do request[T]) (T, error) {
 	for try := 1; ; try++ {
-		result, err := once(ctx, p, do)
+		result, err := sendOnce(ctx, p, do)
 		busy := hcloud.IsError(err, hcloud.ErrorCodeLocked, hcloud.ErrorCodeConflict, hcloud.ErrorCodeRateLimitExceeded)
 		if !busy || try == maxTries || !alarm.Sleep(ctx, backoff.Delay(try, minPause, maxPause)) {
 			return result, err
@@ -66,9 +66,9 @@ func send[T any](ctx context.Context, p *Provider, do request[T]) (T, error) {
 	}
 }
 
-// all follows a list's pages. The SDK would too, but outside the budget, and it
+// listAll follows a list's pages. The SDK would too, but outside the budget, and it
 // takes a reply that is no list for an empty one.
-func all[T any](ctx context.Context, p *Provider, list func(context.Context, hcloud.ListOpts) ([]T, *hcloud.Response, error)) ([]T, error) {
+func listAll[T any](ctx context.Context, p *Provider, list func(context.Context, hcloud.ListOpts) ([]T, *hcloud.Response, error)) ([]T, error) {
 	var items []T
 	for page := 1; page != 0; {
 		if page > maxPages {
@@ -107,7 +107,7 @@ func (p *Provider) await(ctx context.Context, action *hcloud.Action) error {
 	var pollErr error
 	for poll := 1; action.Status != hcloud.ActionStatusSuccess; poll++ {
 		if action.Status == hcloud.ActionStatusError {
-			return refusef(fipalloc.ErrRefused, "Hetzner's action %d failed: %.300q (%.50q)", action.ID, p.scrub(action.ErrorMessage), p.scrub(action.ErrorCode))
+			return refusef(fipalloc.ErrRefused, "Hetzner's action %d failed: %.300q (%.50q)", action.ID, p.redact(action.ErrorMessage), p.redact(action.ErrorCode))
 		}
 		if !alarm.Sleep(waiting, backoff.Delay(poll, minPause, maxPause)) || waiting.Err() != nil {
 			switch {
@@ -116,10 +116,10 @@ func (p *Provider) await(ctx context.Context, action *hcloud.Action) error {
 			case pollErr != nil:
 				return fmt.Errorf("the outcome of Hetzner's action %d is unknown: %w", action.ID, pollErr)
 			}
-			// As a refusal, one address's trouble does not open the breaker for all.
+			// Report a refusal, so that one slow address does not open the breaker for all.
 			return refusef(fipalloc.ErrRefused, "Hetzner's action %d is still running after %v", action.ID, time.Since(started).Round(time.Second))
 		}
-		now, err := once(waiting, p, func(ctx context.Context) (*hcloud.Action, *hcloud.Response, error) {
+		now, err := sendOnce(waiting, p, func(ctx context.Context) (*hcloud.Action, *hcloud.Response, error) {
 			return p.client.Action.GetByID(ctx, action.ID)
 		})
 		switch {

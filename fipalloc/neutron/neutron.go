@@ -46,7 +46,7 @@ func (*Provider) Traits() fipalloc.Traits { return fipalloc.Traits{OnePerTarget:
 // List follows pages, and filters again itself: Neutron's filters ignore case,
 // accents and trailing spaces, and a cloud may ignore one altogether.
 func (p *Provider) List(ctx context.Context, filter fipalloc.Filter) ([]fipalloc.IP, error) {
-	opts := floatingips.ListOpts{ProjectID: p.project, PortID: tidy(filter.Target)}
+	opts := floatingips.ListOpts{ProjectID: p.project, PortID: normalizeID(filter.Target)}
 	opts.Description, _ = fipalloc.Mark{Owner: filter.Owner, Key: filter.Key}.Encode() // Without one, list them all.
 	if filter.Address.IsValid() {
 		opts.FloatingIP = filter.Address.Unmap().String()
@@ -125,11 +125,11 @@ func (p *Provider) Create(ctx context.Context, req fipalloc.CreateRequest) (fipa
 		return fipalloc.IP{}, err
 	case req.IPv6:
 		return fipalloc.IP{}, errclass.Terminal(errors.New("there are no IPv6 floating IPs in Neutron"))
-	case tidy(req.Pool) == "":
+	case normalizeID(req.Pool) == "":
 		return fipalloc.IP{}, errclass.Terminal(errors.New("an external network's id is required as Spec.Pool"))
 	}
 	item, err := floatingips.Create(ctx, openstackutil.Once(p.client), floatingips.CreateOpts{
-		Description: mark, FloatingNetworkID: tidy(req.Pool), PortID: tidy(req.Target), ProjectID: p.project,
+		Description: mark, FloatingNetworkID: normalizeID(req.Pool), PortID: normalizeID(req.Target), ProjectID: p.project,
 	}).Extract()
 	if err != nil {
 		return fipalloc.IP{}, classify(err)
@@ -172,4 +172,4 @@ func convert(item *floatingips.FloatingIP) (fipalloc.IP, error) {
 	}, nil
 }
 
-func tidy(id string) string { return strings.ToLower(strings.TrimSpace(id)) }
+func normalizeID(id string) string { return strings.ToLower(strings.TrimSpace(id)) }

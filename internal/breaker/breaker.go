@@ -1,7 +1,7 @@
 // Package breaker keeps calls away from a provider that is down.
 //
 // It wraps gobreaker, which by itself stays open for a fixed time, counts
-// cancellations as failures, and is jammed for good by a probe that hangs.
+// cancellations as failures, and never closes again after a probe that hangs.
 package breaker
 
 import (
@@ -53,7 +53,7 @@ type Breaker struct {
 func New(cfg Config) *Breaker {
 	b := &Breaker{cfg: cfg}
 	b.circuit = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
-		Timeout:     minOpen - 1, // It stays open for strictly longer; until adds the rest.
+		Timeout:     minOpen - 1, // gobreaker stays open for strictly longer than this. b.until adds the backoff.
 		ReadyToTrip: func(c gobreaker.Counts) bool { return c.ConsecutiveFailures >= threshold },
 		IsExcluded:  func(err error) bool { return errors.Is(err, errNoVerdict) },
 		OnStateChange: func(_ string, _, to gobreaker.State) {
@@ -116,13 +116,14 @@ func Call[T any](ctx context.Context, b *Breaker, call func(context.Context) (T,
 	return result, err
 }
 
-// verdict returns nil for a sign of life, errNoVerdict, or an outage.
+// verdict returns nil if the provider answered, errNoVerdict if the call shows
+// nothing about its health, and otherwise the outage.
 func (b *Breaker) verdict(ctx context.Context, err error) error {
-	_, foreseen := errclass.RetryAfter(err)
+	_, hasRetryAfter := errclass.RetryAfter(err)
 	switch {
 	case err == nil, b.cfg.Refusal != nil && b.cfg.Refusal(err):
 		return nil
-	case termcheck.Err(ctx) != nil, foreseen, errclass.IsTerminal(err):
+	case termcheck.Err(ctx) != nil, hasRetryAfter, errclass.IsTerminal(err):
 		return errNoVerdict
 	}
 	return err

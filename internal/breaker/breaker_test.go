@@ -61,9 +61,9 @@ func TestOpenTimeGrowsFromTwoSecondsToFifteenAndStartsAfresh(t *testing.T) {
 func TestOnlyOutagesCount(t *testing.T) {
 	hang := func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }
 	for name, test := range map[string]struct {
-		call     func(context.Context) error
-		patience time.Duration
-		opens    bool
+		call    func(context.Context) error
+		timeout time.Duration
+		opens   bool
 	}{
 		"a refusal":                {returning(errRefused), time.Hour, false},
 		"a terminal error":         {returning(errclass.Terminal(errDown)), time.Hour, false},
@@ -74,7 +74,7 @@ func TestOnlyOutagesCount(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			b := newBreaker(func(error) {})
 			for range 9 {
-				ctx, cancel := context.WithTimeout(t.Context(), test.patience)
+				ctx, cancel := context.WithTimeout(t.Context(), test.timeout)
 				_ = b.Do(ctx, test.call)
 				cancel()
 			}

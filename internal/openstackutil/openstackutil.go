@@ -15,14 +15,14 @@ import (
 
 var validID = regexp.MustCompile(`^[a-z0-9_-]{1,255}$`)
 
-// ID tidies an id that is to become part of a URL. Gophercloud escapes nothing,
+// ID normalizes and checks an id that is to become part of a URL. Gophercloud escapes nothing,
 // so an empty one would reach the list, and one with a slash any other resource.
 func ID(id string) (string, error) {
-	tidy := strings.ToLower(strings.TrimSpace(id))
-	if !validID.MatchString(tidy) {
+	normalized := strings.ToLower(strings.TrimSpace(id))
+	if !validID.MatchString(normalized) {
 		return "", errclass.Terminal(fmt.Errorf("%.100q is not an OpenStack id", id))
 	}
-	return tidy, nil
+	return normalized, nil
 }
 
 // Reply returns the HTTP reply behind err. Its code is 0 if there was none.

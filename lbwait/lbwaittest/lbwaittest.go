@@ -21,11 +21,11 @@ var errBusy = errors.New("the load balancer is immutable")
 // A Provider implements [lbwait.Provider]. Its zero value has no load balancers,
 // and it is safe for concurrent use.
 type Provider struct {
-	mu      sync.Mutex
-	lbs     map[string]*loadBalancer
-	err     error
-	breaks  int
-	unheard []time.Duration // for each write that is to get no reply, its delay
+	mu         sync.Mutex
+	lbs        map[string]*loadBalancer
+	err        error
+	breaks     int
+	unanswered []time.Duration // for each write that is to get no reply, its delay
 }
 
 type loadBalancer struct {
@@ -121,27 +121,27 @@ func (p *Provider) LoseReply() { p.CommitLate(0) }
 func (p *Provider) CommitLate(delay time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.unheard = append(p.unheard, delay)
+	p.unanswered = append(p.unanswered, delay)
 }
 
 // write calls apply with the lock held, if and when the request arrives.
 func (p *Provider) write(ctx context.Context, apply func() error) error {
 	p.mu.Lock()
-	if err := errors.Join(ctx.Err(), p.err); err != nil || len(p.unheard) == 0 {
+	if err := errors.Join(ctx.Err(), p.err); err != nil || len(p.unanswered) == 0 {
 		defer p.mu.Unlock()
 		if err != nil {
 			return err
 		}
 		return apply()
 	}
-	delay := p.unheard[0]
-	p.unheard = p.unheard[1:]
+	delay := p.unanswered[0]
+	p.unanswered = p.unanswered[1:]
 	p.mu.Unlock()
 
 	alarm.After(delay, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		_ = apply() // Nobody hears.
+		_ = apply() // The reply is lost.
 	})
 	<-ctx.Done()
 	return ctx.Err()

@@ -75,8 +75,8 @@ func (*Provider) Busy(err error) bool {
 	return busyFault.MatchString(fault(err, http.StatusConflict))
 }
 
-// gone does not take a proxy's 404 for Octavia's, or a deletion could be
-// reported that never happened.
+// gone reports whether err is Octavia's own 404. A proxy's does not count, or Delete
+// could report a deletion that never happened.
 func gone(err error) bool {
 	return strings.Contains(strings.ToLower(fault(err, http.StatusNotFound)), "not found")
 }
@@ -92,7 +92,7 @@ func fault(err error, want int) string {
 
 // A ChildError reports a part of a load balancer that is not ACTIVE. It matches
 // [lbwait.ErrPending] unless its Status is ERROR. It is never terminal: another
-// update of the child can mend it.
+// update of the child can fix it.
 type ChildError struct {
 	Kind   string // listener, pool, healthmonitor or member
 	ID     string

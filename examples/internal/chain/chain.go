@@ -94,10 +94,10 @@ type api interface {
 
 // A Client asks one node. It is safe for concurrent use.
 type Client struct {
-	cfg     Config
-	api     api
-	valve   *valve
-	version atomic.Int32 // index of the version that last worked
+	cfg      Config
+	api      api
+	throttle *throttle
+	version  atomic.Int32 // index of the version that last worked
 
 	mu      sync.Mutex
 	highest int64
@@ -106,7 +106,7 @@ type Client struct {
 // New returns a client. It makes no request.
 func New(cfg Config) *Client {
 	cfg.MaxBlockAge = cmp.Or(cfg.MaxBlockAge, 2*time.Minute)
-	c := &Client{cfg: cfg, valve: newValve(cfg.Rate)}
+	c := &Client{cfg: cfg, throttle: newThrottle(cfg.Rate)}
 	if link := newLink(cfg); cfg.REST {
 		c.api = restAPI{link}
 	} else {
@@ -165,13 +165,13 @@ func (c *Client) Head(ctx context.Context) (Head, error) {
 		err = fmt.Errorf("its height went back from %d to %d; if the chain was reset, restart this program to accept that", highest, head.Height)
 	}
 	if err != nil {
-		return Head{}, c.blame(err)
+		return Head{}, c.withHost(err)
 	}
 
 	c.mu.Lock()
 	c.highest = max(c.highest, head.Height)
 	c.mu.Unlock()
-	c.valve.reopen()
+	c.throttle.resetBreaker()
 	head.read = read
 	return head, nil
 }
@@ -187,10 +187,10 @@ func (c *Client) Lease(ctx context.Context, head Head, id akash.LeaseID) (lease 
 		err = fmt.Errorf("it answered about another lease, %.160q (bid %d)", lease.ID, lease.bseq)
 	}
 	if err == nil {
-		err = c.vet(head, &lease)
+		err = c.checkHeights(head, &lease)
 	}
 	if err != nil {
-		return Lease{}, c.blame(err)
+		return Lease{}, c.withHost(err)
 	}
 	return lease, nil
 }
@@ -205,12 +205,12 @@ func (c *Client) Live(ctx context.Context, head Head, provider string) ([]Lease,
 		}
 		for _, lease := range leases {
 			if lease.ID.Provider == provider && lease.State.Live() {
-				err = cmp.Or(err, c.vet(head, &lease))
+				err = cmp.Or(err, c.checkHeights(head, &lease))
 				live = append(live, lease)
 			}
 		}
 		if err != nil {
-			return nil, c.blame(fmt.Errorf("list the %s leases: %w", state, err))
+			return nil, c.withHost(fmt.Errorf("list the %s leases: %w", state, err))
 		}
 	}
 	return live, nil
@@ -247,7 +247,7 @@ func (c *Client) negotiate(ctx context.Context, ask func(version string) error) 
 		}
 	}
 	for _, i := range order {
-		err := c.valve.do(ctx, func() error { return ask(versions[i]) })
+		err := c.throttle.do(ctx, func() error { return ask(versions[i]) })
 		if errors.Is(err, errUnserved) {
 			continue
 		}
@@ -262,9 +262,9 @@ func (c *Client) negotiate(ctx context.Context, ask func(version string) error) 
 // maxHeight keeps arithmetic on heights from overflowing.
 const maxHeight = 1 << 48
 
-// vet checks a reply's heights, because behind a load balancer it may come from
+// checkHeights checks a reply's heights, because behind a load balancer it may come from
 // another node than the head did.
-func (c *Client) vet(head Head, lease *Lease) error {
+func (c *Client) checkHeights(head Head, lease *Lease) error {
 	// No chain makes more than a block a second.
 	ceiling := head.Height + c.lag() + int64(time.Since(head.read)/time.Second)
 	if at := lease.Height; at != 0 {
@@ -281,7 +281,7 @@ func (c *Client) vet(head Head, lease *Lease) error {
 	return nil
 }
 
-func (c *Client) blame(err error) error { return fmt.Errorf("node %s: %w", c.Host(), err) }
+func (c *Client) withHost(err error) error { return fmt.Errorf("node %s: %w", c.Host(), err) }
 
 // Since estimates the time from a block to the lease's Height. It is negative for a later block.
 func (l Lease) Since(block int64) time.Duration {

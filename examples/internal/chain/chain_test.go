@@ -154,7 +154,7 @@ func TestTheBreakerCountsOnlyOutages(t *testing.T) {
 		sent(cancelled, "")
 		check("the node's own errors", fakechain.Internal, 50)
 		check("an outage", fakechain.Throttled, tripAfter)
-		time.Sleep(restFor + time.Second)
+		time.Sleep(openFor + time.Second)
 		check("after a rest", fakechain.Hang, 1)
 		if _, err := c.Head(t.Context()); err != nil {
 			t.Fatal(err)
@@ -239,9 +239,9 @@ func FuzzReply(f *testing.F) {
 			if lease, err := c.Lease(t.Context(), head, id); err == nil && (lease.ID != id || lease.ClosedOn < 0 || lease.ClosedOn > 2000) {
 				t.Errorf("%+v", lease)
 			}
-			patient := config(rest, canned(body))
-			patient.MaxBlockAge = 100 * 365 * 24 * time.Hour // Or no fixed reply would be recent enough.
-			if head, err := New(patient).Head(t.Context()); err == nil && (head.ChainID != fakechain.ChainID || head.Height <= 0 || head.Time.IsZero()) {
+			lenient := config(rest, canned(body))
+			lenient.MaxBlockAge = 100 * 365 * 24 * time.Hour // Or no fixed reply would be recent enough.
+			if head, err := New(lenient).Head(t.Context()); err == nil && (head.ChainID != fakechain.ChainID || head.Height <= 0 || head.Time.IsZero()) {
 				t.Errorf("%+v", head)
 			}
 			live, err := c.Live(t.Context(), head, id.Provider)

@@ -40,7 +40,7 @@ func newLink(cfg Config) link {
 	if transport == nil {
 		transport = &http.Transport{
 			Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: 32, IdleConnTimeout: time.Minute,
-			HTTP2: &http.HTTP2Config{SendPingTimeout: 15 * time.Second}, // A dead connection must not be reused for ever.
+			HTTP2: &http.HTTP2Config{SendPingTimeout: 15 * time.Second}, // A dead connection must not be reused forever.
 		}
 	}
 	return link{base: cfg.URL, secrets: hide(cfg.URL), client: &http.Client{
@@ -64,7 +64,7 @@ func hide(u *url.URL) *strings.Replacer {
 			spellings = append(spellings, part, url.PathEscape(part), url.QueryEscape(part))
 		}
 	}
-	// The first match wins, and one that begins a longer one would leave the rest of that in view.
+	// Longest first: if a short secret matched the start of a longer one, the rest would show.
 	slices.SortFunc(spellings, func(a, b string) int { return len(b) - len(a) })
 	for _, spelling := range spellings {
 		pairs = append(pairs, spelling, "...")

@@ -1,4 +1,4 @@
-// Package operator is what the in-cluster applications share: the way to the
+// Package operator is what the in-cluster applications share: access to the
 // cluster, the election, metrics and probes.
 package operator
 
@@ -48,7 +48,7 @@ func DefineFlags(cmd *cli.Command) *Flags {
 	return f
 }
 
-// An Operator is one replica's frame.
+// An Operator is one replica's cluster access, election, metrics and probes.
 type Operator struct {
 	// Config reaches the cluster on any replica. It has no rate limit of its own.
 	Config *rest.Config

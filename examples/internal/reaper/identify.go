@@ -91,7 +91,7 @@ func group(inventory Inventory, provider string) (findings []*Finding, foreign i
 		for _, f := range holders {
 			f.Objects, f.GPUs = append(f.Objects, o), max(f.GPUs, o.GPUs)
 			if err != nil && f.Verdict == "" {
-				f.rule(Doubt, "%v: %v", o, err)
+				f.setVerdict(Doubt, "%v: %v", o, err)
 			}
 		}
 	}

@@ -9,43 +9,43 @@ import (
 	"github.com/keelson/keelson/examples/internal/chain"
 )
 
-// liveMemory is how long a live answer outweighs a closed one that contradicts it.
-// It is not for ever, because the live answer may have been the wrong one.
-const liveMemory = time.Hour
+// liveAnswerTTL is how long a live answer outweighs a closed one that contradicts it.
+// It is not forever, because the live answer may have been the wrong one.
+const liveAnswerTTL = time.Hour
 
-// sightings are the latest answers that leases were live. A closed lease never
-// reopens, so one that was live after the block at which it is said to have closed
-// shows that some backend behind the node's address is on another chain.
-type sightings struct {
+// lastLive remembers the latest block at which each lease was live. A closed lease
+// never reopens. So if a lease was live after the block at which it is said to have
+// closed, some backend behind the node's address is on another chain.
+type lastLive struct {
 	mu   sync.Mutex
-	live map[akash.LeaseID]sighting
+	live map[akash.LeaseID]liveAnswer
 }
 
-type sighting struct {
+type liveAnswer struct {
 	height int64
 	at     time.Time
 }
 
-func (s *sightings) note(leases ...chain.Lease) {
+func (s *lastLive) record(leases ...chain.Lease) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.live == nil {
-		s.live = map[akash.LeaseID]sighting{}
+		s.live = map[akash.LeaseID]liveAnswer{}
 	}
 	for _, lease := range leases {
-		s.live[lease.ID] = sighting{lease.Height, time.Now()}
+		s.live[lease.ID] = liveAnswer{lease.Height, time.Now()}
 	}
 }
 
 // liveAt returns the block at which the lease was last seen live, or 0.
-func (s *sightings) liveAt(id akash.LeaseID) int64 {
+func (s *lastLive) liveAt(id akash.LeaseID) int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.live[id].height
 }
 
-func (s *sightings) expire() {
+func (s *lastLive) expire() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	maps.DeleteFunc(s.live, func(_ akash.LeaseID, seen sighting) bool { return time.Since(seen.at) >= liveMemory })
+	maps.DeleteFunc(s.live, func(_ akash.LeaseID, seen liveAnswer) bool { return time.Since(seen.at) >= liveAnswerTTL })
 }

@@ -129,7 +129,7 @@ func (w *world) drawEvent(t *rapid.T) func() {
 	return events[rapid.SampledFrom(names).Draw(t, "event")]
 }
 
-// TestNoLiveLeaseIsEverDeleted runs passes amid faults and changes, which also strike
+// TestNoLiveLeaseIsEverDeleted runs passes amid faults and changes, which also occur
 // inside a pass. The node may be wrong in any way that its replies give away; one that
 // is healthy, on the right chain and lies is what a witness is for. At the end all is
 // healed, and every closed lease must go.
@@ -158,7 +158,7 @@ func checkPasses(t *rapid.T) {
 	}
 
 	var during []func() // One happens at each query and each deletion.
-	strike := func() {
+	inject := func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		if len(during) > 0 {
@@ -166,12 +166,12 @@ func checkPasses(t *rapid.T) {
 			during = during[1:]
 		}
 	}
-	w.node.Change(func(s *fakechain.State) { s.Asked = func(fakechain.ID) { strike() } })
+	w.node.Change(func(s *fakechain.State) { s.Asked = func(fakechain.ID) { inject() } })
 
 	var outcomes []string
 	var touched map[akash.LeaseID]bool
 	w.cluster.Intercept = func(o reaper.Object, land func() error) error {
-		strike()
+		inject()
 		var outcome string
 		if len(outcomes) > 0 {
 			outcome, outcomes = outcomes[0], outcomes[1:]

@@ -18,9 +18,9 @@ import (
 	"github.com/keelson/keelson/examples/internal/chain"
 )
 
-// startUp is how long a new lease may have no workload: twice the time that a
+// startupGrace is how long a new lease may have no workload: twice the time that a
 // tenant has to send its manifest.
-const startUp = 10 * time.Minute
+const startupGrace = 10 * time.Minute
 
 // A Reaper makes passes over one provider's cluster.
 type Reaper struct {
@@ -41,7 +41,7 @@ type Reaper struct {
 	// Progress, if set, is told how far a step has come. Calls do not overlap.
 	Progress func(step string, done, total int)
 
-	seen   sightings
+	seen   lastLive
 	failed map[akash.LeaseID]bool // whose removal failed in the last pass
 }
 
@@ -68,8 +68,8 @@ func (r *Reaper) Pass(ctx context.Context) (*Report, error) {
 		report.Problem = "live leases without a workload were not looked for: " + err.Error()
 	}
 	r.seen.expire()
-	r.seen.note(live...)
-	r.survey(ctx, head, inventory, findings)
+	r.seen.record(live...)
+	r.queryLeases(ctx, head, inventory, findings)
 	report.addAbsent(live, inventory)
 	r.reap(ctx, report)
 
@@ -86,9 +86,9 @@ func (r *Reaper) progress(step string, done, total int) {
 	}
 }
 
-// survey asks about each lease by its exact ID. The order is random, so that a
-// node which gives out part of the way does not always fail the same ones.
-func (r *Reaper) survey(ctx context.Context, head chain.Head, inventory Inventory, findings []*Finding) {
+// queryLeases asks about each lease by its exact ID. The order is random, so that a
+// node which stops answering midway does not always fail the same ones.
+func (r *Reaper) queryLeases(ctx context.Context, head chain.Head, inventory Inventory, findings []*Finding) {
 	var asking errgroup.Group
 	asking.SetLimit(r.Node.Concurrency())
 	var mu sync.Mutex
@@ -97,7 +97,7 @@ func (r *Reaper) survey(ctx context.Context, head chain.Head, inventory Inventor
 		asking.Go(func() error {
 			if f := findings[i]; f.Lease != (akash.LeaseID{}) {
 				lease, err := r.Node.Lease(ctx, head, f.Lease)
-				r.judge(f, lease, err)
+				r.decide(f, lease, err)
 				if f.Verdict == Live {
 					f.checkWorkload(lease, inventory)
 				}
@@ -112,46 +112,46 @@ func (r *Reaper) survey(ctx context.Context, head chain.Head, inventory Inventor
 	_ = asking.Wait() // Errors are in the findings.
 }
 
-// judge is the only place that can rule for a removal.
-func (r *Reaper) judge(f *Finding, lease chain.Lease, err error) {
+// decide is the only place that can decide on a removal.
+func (r *Reaper) decide(f *Finding, lease chain.Lease, err error) {
 	f.State, f.ClosedOn = lease.State, lease.ClosedOn
 	closedFor := lease.Since(lease.ClosedOn)
 	if lease.State.Live() {
-		r.seen.note(lease)
+		r.seen.record(lease)
 	}
 	switch {
 	case err != nil && !errors.Is(err, chain.ErrNotFound):
-		f.rule(Failed, "%v", err)
+		f.setVerdict(Failed, "%v", err)
 	case f.Verdict == Doubt: // Its objects disagree, whatever the chain says.
 	case err != nil:
-		f.rule(Unknown, "the chain does not know it, which does not prove that it closed")
+		f.setVerdict(Unknown, "the chain does not know it, which does not prove that it closed")
 	case lease.State.Live():
-		f.rule(Live, "it has not closed")
+		f.setVerdict(Live, "it has not closed")
 	case !lease.State.Final():
-		f.rule(Doubt, "the state %q is not known to be final", lease.State)
+		f.setVerdict(Doubt, "the state %q is not known to be final", lease.State)
 	case lease.ClosedOn == 0 || lease.ClosedOn < lease.CreatedAt:
-		f.rule(Doubt, "the chain says it was created at block %d and closed at %d", lease.CreatedAt, lease.ClosedOn)
+		f.setVerdict(Doubt, "the chain says it was created at block %d and closed at %d", lease.CreatedAt, lease.ClosedOn)
 	case lease.ClosedOn < r.seen.liveAt(f.Lease):
-		f.rule(Doubt, "the chain says it closed at block %d, and has said that it was live at %d", lease.ClosedOn, r.seen.liveAt(f.Lease))
+		f.setVerdict(Doubt, "the chain says it closed at block %d, and has said that it was live at %d", lease.ClosedOn, r.seen.liveAt(f.Lease))
 	case !slices.ContainsFunc(f.Objects, func(o Object) bool { return o.Deleting.IsZero() }):
 		last := f.Objects[len(f.Objects)-1]
-		f.rule(Terminating, "its %s has been terminating for %v; finalizers are left alone", last.Kind, max(0, time.Since(last.Deleting)).Round(time.Second))
+		f.setVerdict(Terminating, "its %s has been terminating for %v; finalizers are left alone", last.Kind, max(0, time.Since(last.Deleting)).Round(time.Second))
 	case closedFor < r.Grace:
-		f.rule(Waiting, "it closed about %v ago, and the grace period is %v", max(0, closedFor), r.Grace)
+		f.setVerdict(Waiting, "it closed about %v ago, and the grace period is %v", max(0, closedFor), r.Grace)
 	default:
-		f.rule(WouldRemove, "it closed at block %d, about %v ago", lease.ClosedOn, closedFor)
+		f.setVerdict(WouldRemove, "it closed at block %d, about %v ago", lease.ClosedOn, closedFor)
 	}
 }
 
 // checkWorkload marks a live lease that has had time to start, and runs nothing.
 func (f *Finding) checkWorkload(lease chain.Lease, inventory Inventory) {
-	const cure = "; redeploy it, or close its bid"
+	const advice = "; redeploy it, or close its bid"
 	switch {
-	case lease.Since(lease.CreatedAt) < startUp:
+	case lease.Since(lease.CreatedAt) < startupGrace:
 	case !slices.ContainsFunc(f.Objects, func(o Object) bool { return o.Kind == Namespace && o.Deleting.IsZero() }):
-		f.rule(NoWorkload, "it is live and has no namespace"+cure)
+		f.setVerdict(NoWorkload, "it is live and has no namespace"+advice)
 	case inventory.Usage != nil && inventory.Usage[f.Namespace].Pods == 0:
-		f.rule(NoWorkload, "it is live and has no pod"+cure)
+		f.setVerdict(NoWorkload, "it is live and has no pod"+advice)
 	}
 }
 

@@ -96,7 +96,7 @@ func TestALeaseThatWasLiveAfterItsSupposedCloseIsKept(t *testing.T) {
 	})
 }
 
-func TestAWitnessThatHangsBoundsThePassAndHoldsBackNoOtherForEver(t *testing.T) {
+func TestAWitnessThatHangsBoundsThePassAndHoldsBackNoOtherForever(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, _, _ := closedLeases(15)
 		other, witness, _ := closedLeases(15)

@@ -11,11 +11,12 @@ import (
 	"github.com/keelson/keelson/examples/internal/chain"
 )
 
-// maxUnanswered bounds a pass where the breaker cannot: each confirmation starts
-// with a health check, which closes it.
+// maxUnanswered is how many confirmations in a row may fail before a pass stops
+// asking. The breaker cannot do this, because each confirmation starts with a health
+// check, which closes it.
 const maxUnanswered = 10
 
-// reap takes the leases that the survey found closed, one at a time and oldest
+// reap takes the leases that queryLeases found closed, one at a time and oldest
 // first, up to the limit. A dry run does all of it but the deleting.
 func (r *Reaper) reap(ctx context.Context, report *Report) {
 	due := slices.DeleteFunc(slices.Clone(report.Findings), func(f *Finding) bool { return f.Verdict != WouldRemove })
@@ -29,7 +30,7 @@ func (r *Reaper) reap(ctx context.Context, report *Report) {
 	for i, f := range due {
 		r.progress("confirming closed leases", i, len(due))
 		if spent >= r.MaxDeletions {
-			f.rule(Deferred, "%s, but this pass has reached its limit of %d", f.Reason, r.MaxDeletions)
+			f.setVerdict(Deferred, "%s, but this pass has reached its limit of %d", f.Reason, r.MaxDeletions)
 			continue
 		}
 		var evidence []any
@@ -37,7 +38,7 @@ func (r *Reaper) reap(ctx context.Context, report *Report) {
 			unhealthy = fmt.Errorf("not confirmed, because %d confirmations in a row have failed", maxUnanswered)
 		}
 		if unhealthy != nil { // Asking again could cost a timeout for each lease.
-			f.rule(Failed, "%v", unhealthy)
+			f.setVerdict(Failed, "%v", unhealthy)
 			continue
 		}
 		if evidence, unhealthy = r.confirm(ctx, f); f.Verdict == Failed {
@@ -49,17 +50,20 @@ func (r *Reaper) reap(ctx context.Context, report *Report) {
 		case f.Verdict != WouldRemove:
 		case !r.Apply:
 			spent++
-		case r.remove(ctx, f, evidence):
-			spent++
-			report.Deletions++
+		default:
+			deleted := r.remove(ctx, f, evidence)
+			if deleted {
+				spent++
+				report.Deletions++
+			}
 		}
 		r.failed[f.Lease] = f.Verdict == Failed
 	}
 }
 
-// confirm judges a lease again just before its removal, on each node's word and
-// with its health checked anew. It returns that evidence as attributes for the log,
-// or why a node is unhealthy.
+// confirm decides on a lease again just before its removal. It checks each node's
+// health, and then asks it. It returns that evidence as attributes for the log, or
+// why a node is unhealthy.
 func (r *Reaper) confirm(ctx context.Context, f *Finding) (evidence []any, unhealthy error) {
 	for _, node := range []*chain.Client{r.Witness, r.Node} {
 		if node == nil {
@@ -67,17 +71,17 @@ func (r *Reaper) confirm(ctx context.Context, f *Finding) (evidence []any, unhea
 		}
 		head, err := node.Head(ctx)
 		if err != nil {
-			f.rule(Failed, "%v", err)
+			f.setVerdict(Failed, "%v", err)
 			return nil, err
 		}
 		first := *f
 		lease, err := node.Lease(ctx, head, f.Lease)
-		r.judge(f, lease, err)
+		r.decide(f, lease, err)
 		if f.Verdict == Failed {
 			return nil, nil
 		}
 		if f.State != first.State || f.ClosedOn != first.ClosedOn {
-			f.rule(Doubt, "it was %s at block %d, but then node %s said %s at block %d",
+			f.setVerdict(Doubt, "it was %s at block %d, but then node %s said %s at block %d",
 				first.State, first.ClosedOn, node.Host(), cmp.Or(f.State, "not found"), f.ClosedOn)
 		}
 		if f.Verdict != WouldRemove {
@@ -101,7 +105,7 @@ func (r *Reaper) remove(ctx context.Context, f *Finding, evidence []any) (delete
 			continue
 		}
 		if err := context.Cause(ctx); err != nil {
-			f.rule(Failed, "stopped before %v: %v", o, err)
+			f.setVerdict(Failed, "stopped before %v: %v", o, err)
 			return deleted
 		}
 		// Before the request, so that a crash cannot leave a deletion unrecorded.
@@ -111,23 +115,24 @@ func (r *Reaper) remove(ctx context.Context, f *Finding, evidence []any) (delete
 		case errors.Is(err, ErrGone):
 			continue
 		case errors.Is(err, ErrRefused):
-			f.rule(Failed, "delete %v: %v", o, err)
+			f.setVerdict(Failed, "delete %v: %v", o, err)
 			return deleted
 		case errors.Is(err, ErrChanged):
-			f.rule(Doubt, "%v was left for the next pass: %v", o, err)
+			f.setVerdict(Doubt, "%v was left for the next pass: %v", o, err)
 			return deleted
 		}
 
 		deleted = true // Even after an error, it may have happened.
-		switch removed, readErr := r.Cluster.Removed(ctx, o); {
+		removed, readErr := r.Cluster.Removed(ctx, o)
+		switch {
 		case removed:
 			continue
 		case err != nil:
-			f.rule(Failed, "delete %v: %v", o, err)
+			f.setVerdict(Failed, "delete %v: %v", o, err)
 		case readErr != nil:
-			f.rule(Failed, "verify that %v is gone: %v", o, readErr)
+			f.setVerdict(Failed, "verify that %v is gone: %v", o, readErr)
 		default:
-			f.rule(Failed, "%v is still there after its deletion", o)
+			f.setVerdict(Failed, "%v is still there after its deletion", o)
 		}
 		return deleted
 	}

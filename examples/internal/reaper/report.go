@@ -36,7 +36,7 @@ type Finding struct {
 	ClosedOn  int64         `json:"closedOn,omitempty"`
 	// Objects are what it held when the pass began, in the order of removal.
 	Objects []Object `json:"objects"`
-	// GPUs is the more of what its pods hold and its Manifest reserves, as far as can be read.
+	// GPUs is what its pods hold or what its Manifest reserves, whichever is more.
 	GPUs    int64   `json:"gpus,omitempty"`
 	Verdict Verdict `json:"verdict"`
 	Reason  string  `json:"reason"`
@@ -50,7 +50,7 @@ func (f *Finding) Name() string {
 	return f.Objects[0].String()
 }
 
-func (f *Finding) rule(verdict Verdict, format string, args ...any) {
+func (f *Finding) setVerdict(verdict Verdict, format string, args ...any) {
 	f.Verdict, f.Reason = verdict, fmt.Sprintf(format, args...)
 }
 

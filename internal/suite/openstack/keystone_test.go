@@ -16,7 +16,7 @@ import (
 const password = "correct-horse"
 
 // fakeKeystone guards the real servers. A token expires at the first write made
-// with it, so that every write meets a 401 and a new login.
+// with it, so that every write gets a 401 and a new login.
 func (f *fixture) fakeKeystone() (logins *atomic.Int32) {
 	logins = new(atomic.Int32)
 	var expired, writes atomic.Int32
@@ -37,12 +37,18 @@ func (f *fixture) fakeKeystone() (logins *atomic.Int32) {
 			fmt.Fprintf(w, `{"token": {"project": {"id": %q}, "catalog": [{"type": "network", %s}, {"type": "load-balancer", %[2]s}]}}`, f.project, endpoints)
 		case r.URL.Path == "/":
 			fmt.Fprint(w, `{"versions": [{"id": "v2.0", "status": "CURRENT"}]}`)
-		case r.Method != http.MethodGet && writes.Add(1)%2 == 1:
-			expired.Store(token)
-			fallthrough
-		case r.Header.Get("X-Auth-Token") != fmt.Sprint("token-", token) || expired.Load() == token:
-			w.WriteHeader(http.StatusUnauthorized)
 		default:
+			if r.Method != http.MethodGet {
+				if n := writes.Add(1); n%2 == 1 {
+					expired.Store(token)
+					w.WriteHeader(http.StatusUnauthorized)
+					return
+				}
+			}
+			if r.Header.Get("X-Auth-Token") != fmt.Sprint("token-", token) || expired.Load() == token {
+				w.WriteHeader(http.StatusUnauthorized)
+				return
+			}
 			w.Header().Del("Content-Type")
 			next.ServeHTTP(w, r)
 		}

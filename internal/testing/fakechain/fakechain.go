@@ -33,15 +33,15 @@ type ID struct {
 	Provider   string
 }
 
-// A Lease is the chain's record, and how the node spoils its replies about it.
+// A Lease is the chain's record, and how the node corrupts its replies about it.
 type Lease struct {
 	State               string
 	CreatedAt, ClosedOn int64
 	Fault               Fault
 }
 
-// A Fault spoils the reply to a query for one lease. Wherever the spoiled reply has
-// room for a state, it says "closed", to tempt a careless client.
+// A Fault corrupts the reply to a query for one lease. Wherever that reply has
+// room for a state, it says "closed", so that a client which trusts it fails.
 type Fault string
 
 // The faults.

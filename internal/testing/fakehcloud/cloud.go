@@ -75,7 +75,7 @@ type Cloud struct {
 	actions   []*action
 	running   []*action      // those that have not finished
 	held      map[int64]bool // addresses whose actions do not end
-	doomed    map[int64]bool // addresses whose next action fails
+	failNext  map[int64]bool // addresses whose next action fails
 	quota     int
 	unlimited bool
 	bucket    float64
@@ -100,7 +100,7 @@ type action struct {
 func New(quirks Quirks) *Cloud {
 	c := &Cloud{
 		quirks: quirks, lastID: 1 << 32, // Ids do not fit 32 bits.
-		ips: map[int64]*schema.FloatingIP{}, servers: map[int64]*server{}, held: map[int64]bool{}, doomed: map[int64]bool{},
+		ips: map[int64]*schema.FloatingIP{}, servers: map[int64]*server{}, held: map[int64]bool{}, failNext: map[int64]bool{},
 		bucket: bucketSize, filled: time.Now(),
 	}
 	c.routes = c.newRoutes()
@@ -206,7 +206,7 @@ func (c *Cloud) Hold(id int64) (release func()) {
 // FailNextAction makes an address's next action end in an error.
 func (c *Cloud) FailNextAction(id int64) {
 	defer c.lock()()
-	c.doomed[id] = true
+	c.failNext[id] = true
 }
 
 // SetQuota limits the number of addresses. Zero is no limit.

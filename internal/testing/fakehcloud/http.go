@@ -22,7 +22,7 @@ type Request struct {
 	Status int // 0 until it is answered
 }
 
-// A Fault spoils one request. The zero value does not.
+// A Fault makes one request fail. The zero value does not.
 type Fault struct {
 	Commit bool // it takes effect all the same
 	Stall  bool // it is never answered; otherwise:

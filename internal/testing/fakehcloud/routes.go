@@ -230,14 +230,14 @@ func (c *Cloud) protect(r *http.Request, ip *schema.FloatingIP) *reply {
 }
 
 func (c *Cloud) start(command string, ip *schema.FloatingIP, to *int64) *reply {
-	a := &action{ip: ip.ID, from: ip.Server, to: to, fails: c.doomed[ip.ID], Action: schema.Action{
+	a := &action{ip: ip.ID, from: ip.Server, to: to, fails: c.failNext[ip.ID], Action: schema.Action{
 		ID: c.newID(), Command: command, Status: "running", Started: time.Now(),
 		Resources: []schema.ActionResourceReference{{ID: ip.ID, Type: "floating_ip"}},
 	}}
 	if server := cmp.Or(to, ip.Server); server != nil {
 		a.Resources = append(a.Resources, schema.ActionResourceReference{ID: *server, Type: "server"})
 	}
-	delete(c.doomed, ip.ID)
+	delete(c.failNext, ip.ID)
 	if c.actions, c.running = append(c.actions, a), append(c.running, a); c.quirks.EarlyServer {
 		ip.Server = to
 	}
