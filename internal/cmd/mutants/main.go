@@ -1,27 +1,22 @@
-// Command mutants breaks the project's promises on purpose, one at a time, and
-// checks that a test notices each. Run it from the module's root:
+// Command mutants puts protocol faults into the code on purpose, one at a time, and
+// checks that the tests notice each. Run it from the module's root:
 //
 //	go run ./internal/cmd/mutants [regexp]
 //
-// The regexp selects breaks by their label, which is the name of their list and
-// then the promise, as in "leader: A term has no Deadline". The tree is never
-// edited: a break reaches the compiler through an overlay.
+// A fault is marked in the source, on the line above a statement, so it follows that
+// statement through any rename or move. The comment is "mutant:" and an operator,
+// without spaces, and then the promise that the statement keeps.
 //
-// The lists are in breaks/. Blank lines separate entries, and # starts a comment:
+//	skip   the statement is not run
+//	true   the condition of the if, for or case always holds
+//	false  it never holds
 //
-//	promise Added keys do not starve a resync
-//	file    requeue/backlog.go
-//	test    requeue TestAddsOvertakeAResyncWithoutStarvingIt
-//	- e == nil || b.overtakes > maxOvertakes
-//	+ e == nil
+// The regexp selects marks by their package and promise, as in "leader: Check reads
+// the clock". The tree is never edited: a mutant reaches the compiler as an overlay.
 //
-// The text after - must occur exactly once in the file, however it is spaced.
-// Either text may take several lines, a bare + deletes, and an entry may have
-// several such pairs.
-//
-// It exits 1 unless each named test passes as the code stands, and fails once it
-// is broken. A break that does not compile, or keeps its test from ending, has not
-// been caught.
+// It exits 1 unless the tests of each marked package pass as the code stands, and
+// fail with each mutant. A mutant that does not compile, or keeps the tests from
+// ending, has not been caught.
 package main
 
 import (
@@ -39,7 +34,7 @@ import (
 )
 
 func main() {
-	timeout := flag.Duration("timeout", 3*time.Minute, "how long a test may run")
+	timeout := flag.Duration("timeout", 3*time.Minute, "how long a package's tests may run")
 	flag.Parse()
 	filter, err := regexp.Compile(flag.Arg(0))
 	if err != nil || flag.NArg() > 1 {
@@ -63,7 +58,7 @@ func main() {
 // run reports on each mutant, and returns nil only if all were caught.
 func run(ctx context.Context, out io.Writer, t tester, mutants []mutant) error {
 	if len(mutants) == 0 {
-		return errors.New("no break is selected")
+		return errors.New("no mutant is selected")
 	}
 	if err := t.passUnbroken(ctx, mutants); err != nil {
 		return err
@@ -74,14 +69,14 @@ func run(ctx context.Context, out io.Writer, t tester, mutants []mutant) error {
 		if err != nil {
 			return fmt.Errorf("%s: %w", m.label(), err)
 		}
-		fmt.Fprintf(out, "%-9s %s\n%9s %s: %s\n", v, m.label(), "", m.test, evidence)
+		fmt.Fprintf(out, "%-9s %s\n%9s %s\n", v, m.label(), "", evidence)
 		if v != caught {
 			missed++
 		}
 	}
 	if missed > 0 {
-		return fmt.Errorf("%d of %d breaks were not caught", missed, len(mutants))
+		return fmt.Errorf("%d of %d mutants were not caught", missed, len(mutants))
 	}
-	fmt.Fprintf(out, "all %d breaks were caught\n", len(mutants))
+	fmt.Fprintf(out, "all %d mutants were caught\n", len(mutants))
 	return nil
 }

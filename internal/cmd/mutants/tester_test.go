@@ -19,8 +19,9 @@ func tiny(t *testing.T) tester {
 		"p/p.go": {Data: []byte("package p\nfunc two() int { return 2 }\n")},
 		"p/p_test.go": {Data: []byte(`package p
 			import "testing"
-			func TestEven(t *testing.T) { if two()%2 != 0 { t.Error("it is odd") } }
-			func TestSkips(t *testing.T) { t.Skip() }
+			func TestEven(t *testing.T) { if two()%2 != 0 { t.Error("it is odd") } }`)},
+		"q/q_test.go": {Data: []byte(`package q
+			import "testing"
 			func TestFails(t *testing.T) { t.Fail() }`)},
 	}); err != nil {
 		t.Fatal(err)
@@ -28,17 +29,17 @@ func tiny(t *testing.T) tester {
 	return tester{root: root, timeout: testenv.Patience}
 }
 
-func returning(value, test string) mutant {
-	return mutant{list: "p", promise: value, file: "p/p.go", pkg: "p", test: test, edits: []edit{{[]string{"2"}, []string{value}}}}
+func returning(value string) mutant {
+	return mutant{file: "p/p.go", promise: value, source: "package p\nfunc two() int { return " + value + " }\n"}
 }
 
 func TestOnlyAFailingTestIsACatch(t *testing.T) {
 	var out strings.Builder
-	err := run(t.Context(), &out, tiny(t), []mutant{returning("3", "TestEven"), returning("4", "TestEven"), returning("x", "TestEven")})
-	if fmt.Sprint(err) != "2 of 3 breaks were not caught" {
+	err := run(t.Context(), &out, tiny(t), []mutant{returning("3"), returning("4"), returning("x")})
+	if fmt.Sprint(err) != "2 of 3 mutants were not caught" {
 		t.Errorf("got %v", err)
 	}
-	for _, want := range []string{"caught    p: 3", "it is odd", "SURVIVED  p: 4", "INVALID   p: x", "undefined: x"} {
+	for _, want := range []string{"caught    p: 3", "FAIL: TestEven", "SURVIVED  p: 4", "INVALID   p: x", "undefined: x"} {
 		if !strings.Contains(out.String(), want) {
 			t.Errorf("the report lacks %q:\n%s", want, &out)
 		}
@@ -56,9 +57,8 @@ func TestOnlyAFailingTestIsACatch(t *testing.T) {
 func TestNothingIsTriedUnlessItsTestPassesUnbroken(t *testing.T) {
 	module := tiny(t)
 	for want, mutants := range map[string][]mutant{
-		"no break is selected": nil,
-		"skipped or missing":   {returning("3", "TestSkips")},
-		"fail unbroken":        {returning("3", "TestFails")},
+		"no mutant is selected": nil,
+		"fail unbroken":         {{file: "q/q.go"}},
 	} {
 		var out strings.Builder
 		if err := run(t.Context(), &out, module, mutants); !strings.Contains(fmt.Sprint(err), want) || out.Len() > 0 {
