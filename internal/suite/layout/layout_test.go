@@ -113,6 +113,73 @@ func TestCorePackagesStayLight(t *testing.T) {
 	}
 }
 
+// layers are the parts of the tree, from the top. Code imports only from its own
+// layer and those below. The first entry that contains a folder is its layer.
+var layers = []struct {
+	tree string
+	rank int
+}{{"internal/cmd", 4}, {"internal/suite", 3}, {"internal/testing", testingRank}, {"internal", 0}}
+
+const (
+	publicRank  = 1
+	testingRank = 2
+)
+
+func rank(dir string) int {
+	for _, layer := range layers {
+		if within(dir, layer.tree) {
+			return layer.rank
+		}
+	}
+	return publicRank
+}
+
+func TestImportsRunOneWay(t *testing.T) {
+	for dir, p := range load(t) {
+		check := func(imports []string, limit int) {
+			for _, name := range imports {
+				target, ours := strings.CutPrefix(name, module)
+				if ours && (rank(target) > limit || within(target, "examples") && !within(dir, "examples")) {
+					t.Errorf("%s imports %s", dir, target)
+				}
+			}
+		}
+		if within(dir, "examples/tour") { // It runs on the fakes.
+			check(p.imports, testingRank)
+		} else {
+			check(p.imports, rank(dir))
+		}
+		check(p.tests, max(rank(dir), testingRank))
+	}
+}
+
+func TestInternalListsOnlyWhatShips(t *testing.T) {
+	pkgs := load(t)
+	var shipped []string
+	for dir, p := range pkgs {
+		if public(dir, p) {
+			shipped = append(shipped, reach(pkgs, p.imports)...)
+		}
+	}
+	for dir := range pkgs {
+		if rank(dir) < publicRank && !slices.Contains(shipped, module+dir) {
+			t.Errorf("no public package uses %s: move it to internal/testing, internal/suite or internal/cmd", dir)
+		}
+	}
+}
+
+func TestTheMapHasEveryFolder(t *testing.T) {
+	page, err := os.ReadFile(filepath.Join(root, "docs/architecture.md"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for dir := range load(t) {
+		if !strings.Contains(dir, "testdata") && !strings.Contains(string(page), "`"+dir+"`") {
+			t.Errorf("docs/architecture.md has no line for %s", dir)
+		}
+	}
+}
+
 func TestApplicationsUseOnlyThePublicPackages(t *testing.T) {
 	for dir, p := range load(t) {
 		if !within(dir, "examples") || within(dir, "examples/tour") {
