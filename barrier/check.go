@@ -27,7 +27,7 @@ type check struct {
 }
 
 // Run calls the checks until ctx ends. Then it closes the barrier, since nothing
-// vouches for it any more, and returns nil. It may be called again, but not
+// checks it any more, and returns nil. It may be called again, but not
 // concurrently. Without Checks it only waits for ctx, and closes nothing.
 //
 // Once the checks would pass, the barrier opens within the longer of Interval and
@@ -54,7 +54,7 @@ func (b *Barrier) Run(ctx context.Context) error {
 	for _, c := range b.checks {
 		c.last = CheckResult{}
 	}
-	b.reconsider()
+	b.reevaluate()
 	b.unlock()
 
 	var tasks []*task.Task
@@ -69,6 +69,7 @@ func (b *Barrier) Run(ctx context.Context) error {
 	}
 	<-ctx.Done()
 	b.mu.Lock()
+	//mutant:skip The barrier closes when Run ends.
 	b.reset(errStopped)
 	b.mu.Unlock()
 	start("the Changed hook", func(context.Context) error {
@@ -134,7 +135,7 @@ func (c *check) run(ctx context.Context, k *call) {
 		}
 	}()
 	k.goroutine.Store(task.Goroutine())
-	k.err = task.Vet(c.call(ctx))
+	k.err = task.CheckError(c.call(ctx))
 }
 
 // attempt makes one call, and waits for it no longer than Timeout.

@@ -16,7 +16,7 @@ import (
 )
 
 // Config configures a [Barrier]. The zero value gives one without checks, which
-// is worked by [Barrier.Open] and [Barrier.Reset].
+// is controlled by [Barrier.Open] and [Barrier.Reset].
 type Config struct {
 	// Checks say, by name, whether each dependency is usable. They run
 	// concurrently. A panic is a failure. A check that is still running at its
@@ -39,7 +39,7 @@ type Config struct {
 
 	// StopTimeout is how long work may outlive its context before Run or a
 	// guarded function returns [ErrStuck]. The default is 30s; a negative value
-	// waits for ever.
+	// waits forever.
 	StopTimeout time.Duration
 
 	// Logger receives changes of state. The default is [slog.Default].

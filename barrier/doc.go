@@ -1,7 +1,7 @@
 // Package barrier is a gate that stays closed while a dependency is down, and
 // opens by itself when the dependency is back.
 //
-// A [Barrier] starts closed. [Barrier.Run] calls every check afresh, for ever,
+// A [Barrier] starts closed. [Barrier.Run] calls every check afresh, forever,
 // and opens the barrier when all pass. No history of failures, hangs or panics
 // keeps it closed after that. Behind the gate can stand work ([Barrier.Guard]),
 // HTTP handlers ([Barrier.Middleware]) and probes ([Barrier.Ready]):

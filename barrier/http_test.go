@@ -109,7 +109,7 @@ func TestProbes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		limited, unlimited := build(t, barrier.Config{MaxClosed: time.Minute}), build(t, barrier.Config{})
 		advance(time.Minute)
-		limited.Reset(errDown) // It is still the same closed spell.
+		limited.Reset(errDown) // It is still the same closed period.
 		if !errors.Is(limited.Ready(nil), errDown) || limited.Live(nil) != nil {
 			t.Errorf("at the limit: %v, %v", limited.Ready(nil), limited.Live(nil))
 		}

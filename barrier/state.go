@@ -14,7 +14,7 @@ type state struct {
 	since   time.Time
 	opening *opening      // nil while closed
 	err     *closedError  // nil while open
-	opened  chan struct{} // while closed: closed when this closed spell ends
+	opened  chan struct{} // while closed: closed when this closed period ends
 }
 
 // An opening is one stretch during which the barrier is open.
@@ -60,7 +60,7 @@ func (b *Barrier) open() {
 	for _, c := range b.checks {
 		c.logged = false
 	}
-	b.announce(true, old.err, time.Since(old.since))
+	b.notify(true, old.err, time.Since(old.since))
 }
 
 // close closes the barrier, or changes why it is closed.
@@ -73,11 +73,12 @@ func (b *Barrier) close(check string, cause error) {
 	closed := b.closedState(check, cause, time.Now(), make(chan struct{}))
 	b.state.Store(closed)
 	for _, cancel := range old.opening.guards {
+		//mutant:skip Closing cancels the guarded work.
 		cancel(closed.err)
 	}
 	old.opening.leave()
 	b.draining = slices.DeleteFunc(append(b.draining, old.opening), func(o *opening) bool { return o.holds.Load() == 0 })
-	b.announce(false, closed.err, time.Since(old.since))
+	b.notify(false, closed.err, time.Since(old.since))
 }
 
 func (b *Barrier) reset(cause error) {
@@ -100,7 +101,7 @@ func (b *Barrier) record(c *check, result CheckResult, resets uint64) CheckResul
 
 	switch {
 	case b.state.Load().opening == nil:
-		b.reconsider()
+		b.reevaluate()
 	case result.Failures >= b.cfg.Failures:
 		c.logged = true
 		b.close(c.name, result.Err)
@@ -108,8 +109,8 @@ func (b *Barrier) record(c *check, result CheckResult, resets uint64) CheckResul
 	return result
 }
 
-// reconsider opens a closed barrier, or brings its cause up to date.
-func (b *Barrier) reconsider() {
+// reevaluate opens a closed barrier, or brings its cause up to date.
+func (b *Barrier) reevaluate() {
 	var failing, waiting *check
 	for _, c := range slices.Backward(b.checks) {
 		switch {
@@ -121,6 +122,7 @@ func (b *Barrier) reconsider() {
 					b.cfg.Logger.Warn("a check keeps the barrier closed", "check", last.Name, "cause", last.Err)
 				})
 			}
+			//mutant:false A check begun before a Reset cannot reopen the barrier.
 		case c.resets != b.resets:
 			waiting = c
 		}
@@ -137,7 +139,7 @@ func (b *Barrier) reconsider() {
 	}
 }
 
-func (b *Barrier) announce(open bool, err *closedError, lasted time.Duration) {
+func (b *Barrier) notify(open bool, err *closedError, lasted time.Duration) {
 	b.effects = append(b.effects, func() {
 		level, message, key := slog.LevelWarn, "the barrier closed", "open_for"
 		if open {

@@ -13,52 +13,42 @@ import (
 	"github.com/keelson/keelson/internal/termcheck"
 )
 
-// A campaign decides what one Run sends to the API server, and when. It makes
-// one request at a time, and one goroutine at a time uses it.
+// A campaign sends one Run's requests to the API server. Each of its loops decides
+// the next step (see step.go), waits for its time, and acts. It makes one request
+// at a time, and one goroutine at a time uses it.
 type campaign struct {
 	*Elector
+	requests
 	watcher *watcher
+}
 
-	stale    bool      // the view may be wrong: read before deciding
-	claimed  bool      // a write that names us may have landed
-	heard    time.Time // when a read or an event last confirmed the view
-	wrote    time.Time // when the last acknowledged write was sent
-	sent     time.Time // when the last write was sent
-	failures int
-	retryAt  time.Time
+func newCampaign(e *Elector) *campaign {
+	return &campaign{Elector: e, requests: requests{stale: true}, watcher: newWatcher(e)}
+}
+
+func (c *campaign) situation() situation {
+	return situation{requests: c.requests, view: &c.view, now: time.Now(), watching: c.watcher.open.Load(), refused: c.refused()}
 }
 
 // acquire campaigns until a term begins. It returns nil if ctx ends first.
 func (c *campaign) acquire(ctx context.Context) *term {
-	// Cancelling a write would leave a claim that we might not find to release.
+	// A write that is cancelled may still land, after release has read the Lease
+	// and found nothing of ours. So a write always runs to its own deadline.
 	writeCtx := context.WithoutCancel(ctx)
 	for termcheck.Err(ctx) == nil { // This Run may itself be another elector's work.
-		v := &c.view
-		switch {
-		case c.stale:
-			if c.await(ctx, time.Time{}) {
-				c.read(ctx)
-			}
-		case v.lease == nil:
-			if c.await(ctx, time.Time{}) {
-				_ = c.write(writeCtx, c.client.create, created(c.cfg.Namespace, c.cfg.Name, c.identity, c.cfg.publishedSeconds(), time.Now()))
-			}
-		case v.holding(time.Now()) && c.renewAt().Before(v.holdUntil):
-			if c.await(ctx, c.renewAt()) {
-				c.renew(writeCtx)
-			}
-		case v.coordinated() || !v.ours() && c.pollAt().Before(v.availableAt()):
-			if c.await(ctx, c.pollAt()) {
-				c.read(ctx)
-			}
-		case c.await(ctx, v.availableAt()):
-			v.claim()
-			if c.write(writeCtx, c.client.update, v.acquired(c.identity, c.cfg.publishedSeconds(), time.Now())) != nil {
-				continue
-			}
-			if t := c.begin(ctx); t != nil {
-				return t
-			}
+		next := c.situation().nextToAcquire()
+		if due := c.wait(ctx, next.at); !due {
+			continue
+		}
+		if next.action == actRead {
+			c.read(ctx)
+			continue
+		}
+		if err := c.perform(writeCtx, next.action); err != nil || next.action != actAcquire {
+			continue
+		}
+		if t := c.begin(ctx); t != nil {
+			return t
 		}
 	}
 	return nil
@@ -67,8 +57,15 @@ func (c *campaign) acquire(ctx context.Context) *term {
 // begin starts the term that the last write acquired, unless it is already over.
 func (c *campaign) begin(ctx context.Context) *term {
 	t := newTerm(ctx, c.view.record, c.wrote.Add(c.cfg.RenewDeadline))
+	// The Lease may have been taken while our reply was on its way. The watcher
+	// posts an event and then looks for a term; we store the term and then look for
+	// an event. So at least one of us sees both.
 	c.term.Store(t)
-	c.catchUp()
+	select {
+	case r := <-c.watcher.latest:
+		c.observeEvent(r)
+	default:
+	}
 	if err := t.Check(); err != nil {
 		t.end(err)
 		return nil
@@ -80,88 +77,88 @@ func (c *campaign) begin(ctx context.Context) *term {
 // after the term has ended, to keep others out while its work drains.
 func (c *campaign) keep(ctx, requestCtx context.Context) {
 	for ctx.Err() == nil {
-		switch {
-		case c.stale:
-			if c.await(ctx, time.Time{}) {
-				c.read(requestCtx)
-			}
-		case !c.view.ours():
+		next := c.situation().nextToKeep()
+		if next.action == actStop {
 			return
-		case c.await(ctx, c.renewAt()):
-			c.renew(requestCtx)
+		}
+		if due := c.wait(ctx, next.at); due {
+			_ = c.perform(requestCtx, next.action) // A failure shows in the next situation.
 		}
 	}
 }
 
-// release frees the Lease if it is ours. It is only a courtesy, so it gives up
-// soon, and does not try once the record has expired anyway.
+// release frees the Lease if it is ours. That only makes the handover quicker, so
+// it gives up soon, and does not try once the record has expired anyway.
 func (c *campaign) release(ctx context.Context) {
 	timeout := min(2*c.cfg.requestTimeout(), time.Until(c.sent.Add(c.cfg.LeaseDuration)))
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
 	defer cancel()
 
 	c.retryAt = time.Time{}
-	for c.claimed {
+	for {
+		next := c.situation().nextToRelease()
 		switch {
-		case c.view.holding(time.Now()):
+		case next.action == actStop:
+			return
+		case next.action == actLeaveInHold:
 			c.log.Info("leaving the Lease to expire, because its hold is not over")
 			return
-		case ctx.Err() != nil || c.failures > 0 && c.refused():
+		case next.action == actGiveUp, ctx.Err() != nil:
 			c.log.Warn("could not release the Lease, so it will expire")
 			return
-		case !c.await(ctx, time.Time{}):
-		case c.stale:
-			c.read(ctx)
-		case !c.view.ours():
-			return
-		case c.write(ctx, c.client.update, c.view.released(time.Now())) == nil:
+		}
+		if due := c.wait(ctx, next.at); !due {
+			continue
+		}
+		if err := c.perform(ctx, next.action); err == nil && next.action == actRelease {
 			c.log.Info("released the Lease")
 			return
 		}
 	}
 }
 
-func (c *campaign) renewAt() time.Time { return c.wrote.Add(c.cfg.RetryPeriod) }
-
-// pollAt returns when a standby reads the Lease. A working watch reports a
-// renewal every RetryPeriod, so it polls only when one is overdue.
-func (c *campaign) pollAt() time.Time {
-	if c.watcher.open.Load() {
-		return c.heard.Add(c.cfg.RetryPeriod * 3 / 2)
-	}
-	return c.heard.Add(c.cfg.RetryPeriod)
-}
-
-// await waits until t and any backoff have passed. It returns false if ctx ended
-// or the view changed first, and the caller must then decide afresh.
-func (c *campaign) await(ctx context.Context, t time.Time) bool {
-	timer := alarm.New(max(time.Until(t), time.Until(c.retryAt)))
+// wait reports whether t has come. If ctx ends or the view changes first, it
+// returns false, and the caller must decide again.
+func (c *campaign) wait(ctx context.Context, t time.Time) (due bool) {
+	timer := alarm.New(time.Until(t))
 	defer timer.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return false
-		case r := <-c.watcher.news:
-			if c.hear(r) {
+		case r := <-c.watcher.latest:
+			if changed := c.observeEvent(r); changed {
 				return false
 			}
 		case <-timer.C:
-			return ctx.Err() == nil
+			return ctx.Err() == nil // If both were ready, select chose at random.
 		}
 	}
 }
 
-// catchUp takes in an event that is already waiting.
-func (c *campaign) catchUp() {
-	select {
-	case r := <-c.watcher.news:
-		c.hear(r)
+// perform sends the request of an action. It returns a write's error.
+func (c *campaign) perform(ctx context.Context, a action) error {
+	seconds := c.cfg.publishedSeconds()
+	switch a {
+	case actCreate:
+		return c.write(ctx, c.client.create, created(c.cfg.Namespace, c.cfg.Name, c.identity, seconds, time.Now()))
+	case actAcquire:
+		c.view.claim()
+		return c.write(ctx, c.client.update, c.view.acquired(c.identity, seconds, time.Now()))
+	case actRenew:
+		return c.renew(ctx)
+	case actRelease:
+		return c.write(ctx, c.client.update, c.view.released(time.Now()))
 	default:
+		c.read(ctx)
+		return nil
 	}
 }
 
-// hear takes in an event, unless replies have overtaken it.
-func (c *campaign) hear(r record) bool {
+// observeEvent takes in a watch event, and reports whether it was news. A reply can
+// overtake an event, and the older record must not then replace the newer one.
+func (c *campaign) observeEvent(r record) (changed bool) {
+	//mutant:false An event that a reply has overtaken is ignored.
 	if r.version <= c.view.version {
 		return false
 	}
@@ -180,21 +177,26 @@ func (c *campaign) read(ctx context.Context) {
 	}
 	c.report(&c.readErr, nil)
 	if r.lease == nil {
-		r.version = c.view.version // Older events stay old.
+		// A 404 has no version, and an event from before the deletion may still be
+		// on its way. With the last version kept, that event cannot bring the Lease back.
+		//mutant:skip An old event does not bring back a deleted Lease.
+		r.version = c.view.version
 	}
 	c.stale = false
-	c.watcher.audit(r.version)
+	c.watcher.checkDelivery(r.version)
 	c.observe(r)
 }
 
-func (c *campaign) renew(ctx context.Context) {
+func (c *campaign) renew(ctx context.Context) error {
 	err := c.write(ctx, c.client.update, c.view.renewed(c.cfg.publishedSeconds(), time.Now()))
+	//mutant:false An acknowledged renewal extends the term.
 	if t := c.term.Load(); t != nil && err == nil {
 		t.extend(c.wrote.Add(c.cfg.RenewDeadline))
 	}
 	if hook := c.cfg.Hooks.Renewed; hook != nil {
 		hook(Renewal{Duration: time.Since(c.sent), Err: err})
 	}
+	return err
 }
 
 func (c *campaign) write(ctx context.Context, send func(context.Context, *coordinationv1.Lease) (record, error), lease *coordinationv1.Lease) error {
@@ -209,7 +211,7 @@ func (c *campaign) write(ctx context.Context, send func(context.Context, *coordi
 	}
 	c.wrote, c.failures = c.sent, 0
 	c.report(&c.writeErr, nil)
-	c.watcher.audit(r.version)
+	c.watcher.checkDelivery(r.version)
 	c.observe(r)
 	return nil
 }
@@ -217,29 +219,31 @@ func (c *campaign) write(ctx context.Context, send func(context.Context, *coordi
 // fail schedules the read that follows any failure: a write that failed may
 // have happened all the same. The first retry is immediate.
 func (c *campaign) fail(err error) {
+	//mutant:skip A failed write is followed by a read.
 	c.stale = true
 	c.failures++
 	if c.failures > 1 {
 		c.retryAt = time.Now().Add(backoff.Delay(c.failures-1, c.cfg.RetryPeriod/16, c.cfg.RetryPeriod/2))
 	}
 	if t := c.term.Load(); t != nil {
-		t.blame(err)
+		t.recordFailure(err)
 	}
 }
 
 // observe makes r the view, and acts on what has changed.
 func (c *campaign) observe(r record) {
 	if t := c.term.Load(); t != nil {
-		t.confront(r)
+		//mutant:skip A read ends the term when there is no event.
+		t.endIfContradicted(r)
 	}
 	before := c.view.record
-	c.heard = time.Now()
-	if c.view.observe(r, c.heard) {
+	c.confirmed = time.Now()
+	if c.view.observe(r, c.confirmed) {
 		c.log.Info("created the Lease, and will lead after a hold: it may have been deleted under a leader that is still working",
-			"hold", c.view.holdUntil.Sub(c.heard))
+			"hold", c.view.holdUntil.Sub(c.confirmed))
 	}
 	if !c.view.ours() && r.lease != nil && !r.same(before) {
-		// Someone else is using the Lease, so our attempts on it are history.
+		// Someone else is using the Lease, so no earlier write of ours can still land.
 		c.claimed, c.failures, c.retryAt = false, 0, time.Time{}
 		if !apierrors.IsForbidden(c.writeErr) { // That would happen again.
 			c.report(&c.writeErr, nil)

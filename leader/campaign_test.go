@@ -38,7 +38,7 @@ func TestOldEventDoesNotBringBackADeletedLease(t *testing.T) {
 		t.Fatal(err)
 	}
 	c.read(t.Context())
-	if c.hear(old) || e.Status().Holder != "" {
+	if c.observeEvent(old) || e.Status().Holder != "" {
 		t.Errorf("status %+v", e.Status())
 	}
 }

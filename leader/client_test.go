@@ -22,8 +22,8 @@ import (
 	"github.com/keelson/keelson/leader/leadertest"
 )
 
-// mirror starts an HTTP/2 server, whose Lease has the caller's own address as its UID.
-func mirror(t *testing.T) *rest.Config {
+// echoServer starts an HTTP/2 server, whose Lease has the caller's own address as its UID.
+func echoServer(t *testing.T) *rest.Config {
 	t.Helper()
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
@@ -39,13 +39,13 @@ func mirror(t *testing.T) *rest.Config {
 	return &rest.Config{Host: server.URL, TLSClientConfig: rest.TLSClientConfig{CAData: ca}}
 }
 
-// patientClient returns a client that a busy machine cannot make time out.
-func patientClient(t *testing.T, cfg *rest.Config) *client {
+// clientWithLongTimeout returns a client that a busy machine cannot make time out.
+func clientWithLongTimeout(t *testing.T, cfg *rest.Config) *client {
 	t.Helper()
 	return newElector(t, Config{RESTConfig: cfg, RenewDeadline: 2 * testenv.Patience, LeaseDuration: time.Hour}).client
 }
 
-// connection asks a mirror which connection the client is using.
+// connection asks an echoServer which connection the client is using.
 func connection(t *testing.T, c *client) types.UID {
 	t.Helper()
 	r, err := c.get(t.Context())
@@ -56,13 +56,13 @@ func connection(t *testing.T, c *client) types.UID {
 }
 
 func TestClientSharesNothingWithItsRESTConfig(t *testing.T) {
-	cfg := mirror(t)
+	cfg := echoServer(t)
 	other, err := typedv1.NewForConfigOrDie(cfg).Leases("ns").Get(t.Context(), "lease", metav1.GetOptions{})
 	if err != nil {
 		t.Fatal(err)
 	}
 	cfg.RateLimiter = exhausted{}
-	if connection(t, patientClient(t, cfg)) == other.UID {
+	if connection(t, clientWithLongTimeout(t, cfg)) == other.UID {
 		t.Error("the elector used another client's connection")
 	}
 	if cfg.RateLimiter == nil || cfg.Dial != nil || cfg.QPS != 0 {
@@ -76,14 +76,14 @@ type exhausted struct{ flowcontrol.RateLimiter }
 func (exhausted) Wait(context.Context) error { return errors.New("the shared rate limit is used up") }
 
 func TestConnectionThatTimedOutIsNotReused(t *testing.T) {
-	c := patientClient(t, mirror(t))
+	c := clientWithLongTimeout(t, echoServer(t))
 	first := connection(t, c)
 	if connection(t, c) != first {
 		t.Fatal("a sound connection was not reused")
 	}
-	hasty := *c
-	hasty.timeout = time.Millisecond
-	if _, err := hasty.attempt(t.Context(), func(ctx context.Context) (*coordinationv1.Lease, error) {
+	short := *c
+	short.timeout = time.Millisecond
+	if _, err := short.attempt(t.Context(), func(ctx context.Context) (*coordinationv1.Lease, error) {
 		<-ctx.Done()
 		return nil, ctx.Err()
 	}); !errors.Is(err, context.DeadlineExceeded) {

@@ -57,7 +57,7 @@ type Config struct {
 	RetryPeriod time.Duration
 
 	// StopTimeout is how long work may outlive its term before Run returns
-	// [ErrStuck]. The default is 30s; a negative value waits for ever.
+	// [ErrStuck]. The default is 30s; a negative value waits forever.
 	StopTimeout time.Duration
 
 	// SkipCreateHold lets the elector lead as soon as it has created the Lease.

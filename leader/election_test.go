@@ -116,7 +116,7 @@ func TestLeadershipReturnsAfterEveryOutage(t *testing.T) {
 
 func TestTermEndsAtOnceWhenTheLeaseIsTaken(t *testing.T) {
 	for name, test := range map[string]struct {
-		meddle func(*cluster)
+		change func(*cluster)
 		want   error
 	}{
 		"deleted":        {(*cluster).deleteLease, leader.ErrDeleted},
@@ -127,8 +127,8 @@ func TestTermEndsAtOnceWhenTheLeaseIsTaken(t *testing.T) {
 			simulate(t, func(t *testing.T, c *cluster) {
 				a, _ := c.pair()
 				a.api.LoseReply()
-				advance(retryPeriod) // The news must get past a request that hangs.
-				test.meddle(c)
+				advance(retryPeriod) // The event must get past a request that hangs.
+				test.change(c)
 				c.wantLeader(nil)
 				wantCause(t, a.onlyTerm(), test.want)
 			})
@@ -137,7 +137,7 @@ func TestTermEndsAtOnceWhenTheLeaseIsTaken(t *testing.T) {
 			simulate(t, func(t *testing.T, c *cluster) {
 				a, _ := c.pair()
 				a.api.SilenceWatches()
-				test.meddle(c)
+				test.change(c)
 				advance(retryPeriod)
 				wantCause(t, a.onlyTerm(), test.want)
 			})

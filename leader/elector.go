@@ -75,7 +75,7 @@ func (e *Elector) Run(ctx context.Context, lead func(context.Context) error) err
 		return e.stuck
 	}
 
-	c := &campaign{Elector: e, watcher: newWatcher(e), stale: true}
+	c := newCampaign(e)
 	// The watch outlasts ctx, because the drain and the release do.
 	watchCtx, stopWatching := context.WithCancel(context.WithoutCancel(ctx))
 	var watching sync.WaitGroup
@@ -92,6 +92,7 @@ func (e *Elector) Run(ctx context.Context, lead func(context.Context) error) err
 		}
 		final, err = c.serve(ctx, t, lead)
 	}
+	//mutant:false Stuck work is never followed by a release.
 	if errors.Is(err, ErrStuck) {
 		e.stuck = err
 		return err
@@ -119,7 +120,7 @@ func (c *campaign) serve(ctx context.Context, t *term, lead func(context.Context
 	defer keeping.Wait()
 	defer stopKeeping()
 
-	// Whatever blocks here, a log or a hook too, must not keep the Lease for ever.
+	// Whatever blocks here, a log or a hook too, must not keep the Lease forever.
 	work := task.Start(t.ctx, "the leader's work", func(ctx context.Context) error {
 		c.log.Info("term started", "token", t.token)
 		if hook := c.cfg.Hooks.TermStarted; hook != nil {

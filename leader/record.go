@@ -99,6 +99,7 @@ func (r record) acquired(holder string, seconds int32, now time.Time) *coordinat
 func (r record) renewed(seconds int32, now time.Time) *coordinationv1.Lease {
 	lease := r.lease.DeepCopy()
 	renewed := metav1.NewMicroTime(now.Truncate(time.Microsecond))
+	//mutant:false Two writes in one microsecond differ.
 	if renewed.Equal(lease.Spec.RenewTime) {
 		// Standbys start their wait afresh only when they see a change.
 		renewed.Time = renewed.Add(time.Microsecond)

@@ -10,14 +10,14 @@ import (
 
 var errCoordinated = errors.New("the Lease has spec.strategy set, so the API server picks its holder: use another Lease, or clear the field")
 
-// report sets or clears one of the elector's standing errors. It logs when
-// trouble begins, changes its kind or ends, and not at every retry.
-func (e *Elector) report(standing *error, err error) {
-	before := *standing
+// report sets or clears readErr or writeErr. It logs when an error begins, changes
+// its kind or ends, and not at every retry.
+func (e *Elector) report(current *error, err error) {
+	before := *current
 	if before == nil && err == nil {
 		return
 	}
-	*standing = err
+	*current = err
 	e.publish()
 	switch {
 	case err == nil:

@@ -70,7 +70,7 @@ func TestStuckWorkIsReportedAndNeverReleased(t *testing.T) {
 	})
 }
 
-func TestNothingThatBlocksKeepsTheLeaseForEver(t *testing.T) {
+func TestNothingThatBlocksKeepsTheLeaseForever(t *testing.T) {
 	for name, block := range map[string]func(*leader.Config, func()){
 		"TermStarted": func(cfg *leader.Config, wait func()) { cfg.Hooks.TermStarted = func(leader.TermStart) { wait() } },
 		"TermEnded":   func(cfg *leader.Config, wait func()) { cfg.Hooks.TermEnded = func(leader.TermEnd) { wait() } },
@@ -108,7 +108,7 @@ func TestRunEndsWithAnOuterTermThatItIsDetachedFrom(t *testing.T) {
 	})
 }
 
-func TestNegativeStopTimeoutWaitsForEver(t *testing.T) {
+func TestNegativeStopTimeoutWaitsForever(t *testing.T) {
 	simulate(t, func(_ *testing.T, c *cluster) {
 		a, b := c.pair(func(cfg *leader.Config) { cfg.StopTimeout = -1 })
 		a.setDrain(time.Hour)

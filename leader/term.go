@@ -88,6 +88,7 @@ func (t *term) Check() error {
 			t.end(err)
 		}
 	}
+	//mutant:false Check reads the clock.
 	if t.ctx.Err() == nil && passed(*t.deadline.Load(), time.Now()) {
 		t.expire()
 	}
@@ -117,18 +118,20 @@ func (t *term) extend(deadline time.Time) {
 	}
 }
 
-// blame records why the term is not being extended.
-func (t *term) blame(err error) {
+// recordFailure records why the term is not being extended.
+func (t *term) recordFailure(err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.failure = err
 }
 
-// confront ends the term if r, which must be newer than its start, contradicts it.
-func (t *term) confront(r record) {
+// endIfContradicted ends the term if r, which must be newer than its start, contradicts it.
+func (t *term) endIfContradicted(r record) {
 	switch {
+	//mutant:false A deletion ends the term.
 	case r.lease == nil || r.uid() != t.uid:
 		t.end(ErrDeleted)
+		//mutant:false Another holder ends the term.
 	case r.holder() != t.holder:
 		t.end(fmt.Errorf("%w: its holder is now %q", ErrDeposed, r.holder()))
 	}

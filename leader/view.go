@@ -9,18 +9,21 @@ import (
 // A view is what an elector knows of the Lease, and the waiting rules that
 // follow from it. All times are local: another machine's are never trusted.
 // It outlasts a Run, so that the next one knows its own record and its hold.
+//
+// A term may begin only on the Lease whose UID is cleared, from holdUntil on.
 type view struct {
 	cfg      *Config
 	identity string
 
 	record
-	lastUID  types.UID     // of the last Lease that was seen to exist
-	changed  time.Time     // when this record was first seen
-	duration time.Duration // the larger of ours and the one last published by a holder
-	patience time.Duration // how long after its last change a record may be taken
+	lastUID       types.UID     // of the last Lease that was seen to exist
+	changed       time.Time     // when this record was first seen
+	duration      time.Duration // the larger of ours and the one last published by a holder
+	takeoverDelay time.Duration // how long after its last change a record may be taken
 
-	// cleared is the Lease that we may lead from holdUntil on. Any other that
-	// names us is one that we created, perhaps by a request that timed out.
+	// cleared is the Lease whose previous holder we have waited out, or will have
+	// by holdUntil. Any other that names us is one that we created, perhaps by a
+	// request that timed out.
 	cleared   *types.UID
 	holdUntil time.Time
 }
@@ -35,7 +38,7 @@ func (v *view) availableAt() time.Time {
 	if v.ours() {
 		return v.holdUntil
 	}
-	return v.changed.Add(v.patience)
+	return v.changed.Add(v.takeoverDelay)
 }
 
 // claim notes that we are about to take the record, having waited for it.
@@ -50,13 +53,16 @@ func (v *view) observe(r record, now time.Time) (hold bool) {
 	if unchanged || r.lease == nil {
 		return false
 	}
+	//mutant:skip Each renewal starts a standby's wait again.
 	v.changed = now
 
 	if v.ours() && (v.cleared == nil || *v.cleared != r.uid()) {
 		v.claim()
 		if hold = !v.cfg.SkipCreateHold; hold {
-			// Whoever held the deleted Lease is owed the wait that it had.
-			v.holdUntil = now.Add(max(v.cfg.LeaseDuration, v.patience))
+			// The holder of a deleted Lease may be cut off and still working. Wait as
+			// long as we would have for its record to expire.
+			//mutant:skip The creator of a Lease leads only after the hold.
+			v.holdUntil = now.Add(max(v.cfg.LeaseDuration, v.takeoverDelay))
 		}
 	}
 
@@ -67,16 +73,18 @@ func (v *view) observe(r record, now time.Time) (hold bool) {
 		v.duration = max(v.cfg.LeaseDuration, r.duration(), v.duration)
 	}
 	// A foreign elector may work on after its term, so it gets one more duration.
-	v.patience = 0
+	v.takeoverDelay = 0
 	if held {
-		v.patience += v.duration
+		v.takeoverDelay += v.duration
 	}
+	//mutant:false Another elector's record gets one more duration.
 	if r.foreign() {
-		v.patience += v.duration
+		v.takeoverDelay += v.duration
 	}
+	//mutant:false A restored copy of a released Lease is no release.
 	if v.lastUID != "" && v.lastUID != r.uid() {
 		// It may be an old copy, restored under a leader that is cut off.
-		v.patience = max(v.patience, v.duration)
+		v.takeoverDelay = max(v.takeoverDelay, v.duration)
 	}
 	v.lastUID = r.uid()
 	return hold

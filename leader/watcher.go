@@ -22,19 +22,19 @@ const (
 // A watcher keeps a watch open on the Lease. It only makes things faster:
 // nothing depends on an event arriving.
 type watcher struct {
-	e    *Elector
-	news chan record // the latest event not yet received
-	open atomic.Bool
+	e      *Elector
+	latest chan record // the latest event not yet received
+	open   atomic.Bool
 
-	mu        sync.Mutex
-	reopen    context.CancelFunc // ends the current watch
-	delivered uint64             // the version of the last event
-	owed      uint64             // a version known to exist, and since when
-	owedSince time.Time
+	mu            sync.Mutex
+	reopen        context.CancelFunc // ends the current watch
+	delivered     uint64             // the version of the last event
+	expected      uint64             // a version known to exist, and since when
+	expectedSince time.Time
 }
 
 func newWatcher(e *Elector) *watcher {
-	return &watcher{e: e, news: make(chan record, 1), reopen: func() {}}
+	return &watcher{e: e, latest: make(chan record, 1), reopen: func() {}}
 }
 
 func (w *watcher) run(ctx context.Context) {
@@ -63,7 +63,7 @@ func (w *watcher) stream(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, watchLifetime+timeout)
 	defer cancel()
 	w.mu.Lock()
-	w.reopen, w.delivered, w.owed = cancel, 0, 0
+	w.reopen, w.delivered, w.expected = cancel, 0, 0
 	w.mu.Unlock()
 
 	opening := time.AfterFunc(timeout, cancel)
@@ -106,27 +106,31 @@ func (w *watcher) deliver(event watch.Event) {
 	w.delivered = r.version
 	w.mu.Unlock()
 
-	// Post first: a term that begins after the check below looks here.
+	// A term may begin just after the check below has found none. It then looks in
+	// latest, so the event must be there first; see campaign.begin.
 	select {
-	case <-w.news:
+	case <-w.latest:
 	default:
 	}
-	w.news <- r
-	// The campaign may be waiting for a reply, and a lost term must not.
+	w.latest <- r
+	// The campaign may be blocked in a request, so a lost term is ended from here.
+	// An event from before the term began has a version below its token.
 	if t := w.e.term.Load(); t != nil && r.version > t.token {
-		t.confront(r)
+		//mutant:skip An event ends the term while a request hangs.
+		t.endIfContradicted(r)
 	}
 }
 
-// audit is told each version that a request has shown. A watch that has had
-// time to deliver an earlier one, and has not, is silent and gets replaced.
-func (w *watcher) audit(version uint64) {
+// checkDelivery is given each version that a reply has shown. If the watch has had
+// time to deliver an earlier one and has not, it is silent, and is replaced.
+func (w *watcher) checkDelivery(version uint64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch {
-	case w.owed <= w.delivered:
-		w.owed, w.owedSince = version, time.Now()
-	case time.Since(w.owedSince) >= w.e.cfg.RetryPeriod/2 && w.open.Load():
+	case w.expected <= w.delivered:
+		w.expected, w.expectedSince = version, time.Now()
+	case time.Since(w.expectedSince) >= w.e.cfg.RetryPeriod/2 && w.open.Load():
+		//mutant:skip A silent watch is replaced.
 		w.reopen()
 	}
 }

@@ -11,6 +11,10 @@ import (
 const maxOvertakes = 7
 
 // A backlog is the state of every key in one run. It has no lock and no timer.
+//
+// Every entry is in the table. A ready one is also in exactly one lane, a delayed
+// one is in the heap, and any other is in neither. An entry is in failures exactly
+// when its attempts are above zero.
 type backlog[K comparable] struct {
 	table    table[K]
 	lanes    [2]list[K]
@@ -42,6 +46,7 @@ func newBacklog[K comparable]() *backlog[K] {
 func (b *backlog[K]) request(e *entry[K], in lane, due, now instant) {
 	switch e.state {
 	case active:
+		//mutant:skip An add during a run gives one more run.
 		e.due, e.lane = min(e.due, due), max(e.lane, in)
 	case ready:
 		if in > e.lane {
@@ -58,9 +63,9 @@ func (b *backlog[K]) request(e *entry[K], in lane, due, now instant) {
 		e.lane = max(e.lane, in)
 		if due < e.due {
 			e.due = due
-			b.delayed.hasten(e)
+			b.delayed.moveEarlier(e)
 		}
-	case resting:
+	case unscheduled:
 		b.place(e, in, due, now)
 	}
 }
@@ -86,8 +91,8 @@ func (b *backlog[K]) nextDue() instant {
 	return b.delayed[0].due
 }
 
-// ripen makes up to limit keys ready whose time has come.
-func (b *backlog[K]) ripen(now instant, limit int) {
+// promoteDue makes up to limit keys ready whose time has come.
+func (b *backlog[K]) promoteDue(now instant, limit int) {
 	for ; limit > 0 && b.nextDue() <= now; limit-- {
 		e := b.delayed[0].entry
 		b.delayed.remove(e)
@@ -125,12 +130,13 @@ func (b *backlog[K]) finish(j job[K], o outcome, now func() instant) {
 	e := j.entry
 	b.active--
 	if o.err != nil {
-		b.noteFailure(e, o)
+		b.recordFailure(e, o)
 	} else if e.attempts > 0 {
 		e.attempts = 0
 		delete(b.failures, e)
 	}
 
+	//mutant:false A failed key is retried.
 	if o.again != never {
 		b.request(e, j.lane, o.again, 0)
 	}
@@ -138,13 +144,13 @@ func (b *backlog[K]) finish(j job[K], o outcome, now func() instant) {
 	case e.due != never:
 		b.place(e, e.lane, e.due, now())
 	case o.terminal:
-		e.state = resting
+		e.state = unscheduled
 	default:
 		b.table.delete(e)
 	}
 }
 
-func (b *backlog[K]) noteFailure(e *entry[K], o outcome) {
+func (b *backlog[K]) recordFailure(e *entry[K], o outcome) {
 	since := b.failures[e].Since
 	if e.attempts == 0 {
 		since = time.Now()
@@ -156,11 +162,11 @@ func (b *backlog[K]) noteFailure(e *entry[K], o outcome) {
 	}
 }
 
-// forgetUnlisted drops the keys that have rested through a whole resync. They
+// forgetUnlisted drops keys with a terminal error that a later resync omitted. They
 // neither exist nor should, so nothing would ever wake them.
 func (b *backlog[K]) forgetUnlisted() {
 	for e, f := range b.failures {
-		if e.state == resting && f.resync < b.resyncs {
+		if e.state == unscheduled && f.resync < b.resyncs {
 			delete(b.failures, e)
 			b.table.delete(e)
 		}

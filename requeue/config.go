@@ -37,7 +37,7 @@ type Config[K comparable] struct {
 	Timeout time.Duration
 
 	// StopTimeout is how long a call may outlive its context before Run returns
-	// [ErrStuck]. The default is 30s; a negative value waits for ever.
+	// [ErrStuck]. The default is 30s; a negative value waits forever.
 	StopTimeout time.Duration
 
 	// MinBackoff is the wait after a first failure. It doubles with each further

@@ -18,10 +18,10 @@ func (t instant) add(d time.Duration) instant {
 type state uint8
 
 const (
-	resting state = iota // waits for nothing: new, or failed for good
-	delayed              // in the heap
-	ready                // in a lane
-	active               // with a worker
+	unscheduled state = iota // waits for nothing: new, or failed for good
+	delayed                  // in the heap
+	ready                    // in a lane
+	active                   // with a worker
 )
 
 // A lane is one of the two lines in which ready keys wait.

@@ -11,6 +11,6 @@ import (
 var ErrStuck = task.ErrStuck
 
 // Terminal marks err as one that retrying cannot cure, such as an invalid spec.
-// A key that fails with it rests until it is next added or listed by Resync.
+// A key that fails with it is not retried until it is added or listed by Resync.
 // A joined error is terminal only if every branch is. Terminal(nil) is nil.
 func Terminal(err error) error { return errclass.Terminal(err) }

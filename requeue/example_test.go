@@ -19,7 +19,7 @@ func Example() {
 		Reconcile: func(_ context.Context, key string) (requeue.Result, error) {
 			fmt.Println("reconciling", key)
 			if key == "invalid" {
-				return requeue.Result{}, requeue.Terminal(errors.New("no retry can mend this"))
+				return requeue.Result{}, requeue.Terminal(errors.New("no retry can fix this"))
 			}
 			if attempts++; attempts < 3 {
 				return requeue.Result{}, errors.New("try again")

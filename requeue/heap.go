@@ -18,11 +18,11 @@ type slot[K comparable] struct {
 
 func (h *heap[K]) push(e *entry[K]) {
 	*h = append(*h, slot[K]{})
-	h.rise(len(*h)-1, slot[K]{e.due, e})
+	h.siftUp(len(*h)-1, slot[K]{e.due, e})
 }
 
-// hasten moves an entry whose time has become earlier.
-func (h heap[K]) hasten(e *entry[K]) { h.rise(int(e.index), slot[K]{e.due, e}) }
+// moveEarlier moves an entry whose time has become earlier.
+func (h heap[K]) moveEarlier(e *entry[K]) { h.siftUp(int(e.index), slot[K]{e.due, e}) }
 
 // remove lets the gap that e leaves sink to the bottom, and fills it with the
 // last slot. That one is likely to be late, so it seldom rises far.
@@ -31,12 +31,12 @@ func (h *heap[K]) remove(e *entry[K]) {
 	last := (*h)[end]
 	(*h)[end], *h = slot[K]{}, (*h)[:end]
 	if last.entry != e {
-		h.rise(h.sink(int(e.index)), last)
+		h.siftUp(h.siftDown(int(e.index)), last)
 	}
 }
 
-// rise puts s in the gap, or as far above it as s belongs.
-func (h heap[K]) rise(gap int, s slot[K]) {
+// siftUp puts s in the gap, or as far above it as s belongs.
+func (h heap[K]) siftUp(gap int, s slot[K]) {
 	for gap > 0 {
 		parent := (gap - 1) / fanOut
 		if h[parent].due <= s.due {
@@ -48,8 +48,8 @@ func (h heap[K]) rise(gap int, s slot[K]) {
 	h.put(gap, s)
 }
 
-// sink fills a gap with its earliest child until it has none, and returns where it is then.
-func (h heap[K]) sink(gap int) int {
+// siftDown fills a gap with its earliest child until it has none, and returns where it is then.
+func (h heap[K]) siftDown(gap int) int {
 	for first := gap*fanOut + 1; first < len(h); first = gap*fanOut + 1 {
 		earliest, due := 0, never
 		for i, child := range h[first:min(first+fanOut, len(h))] {

@@ -28,7 +28,7 @@ func (r *run[K]) resyncLoop(w *worker[K], start Start) {
 		<-done
 		w.deadline.Store(0)
 
-		r.abandon(err)
+		r.endIfStuck(err)
 		wait := r.cfg.ResyncPeriod
 		switch {
 		case !r.live():
@@ -66,8 +66,9 @@ func (r *run[K]) resync(w *worker[K]) error {
 		return err
 	})
 	took := time.Since(started)
+	//mutant:true Workers wait for a successful Resync.
 	if err == nil {
-		r.admit(keys)
+		r.enqueueListed(keys)
 	}
 	if hook := r.cfg.Hooks.Resynced; hook != nil {
 		hook(Resync{Keys: len(keys), Duration: took, Err: err})
@@ -75,8 +76,8 @@ func (r *run[K]) resync(w *worker[K]) error {
 	return err
 }
 
-// admit queues the keys of a successful resync.
-func (r *run[K]) admit(keys []K) {
+// enqueueListed queues the keys of a successful resync.
+func (r *run[K]) enqueueListed(keys []K) {
 	var hashes [batchSize]uint32
 	for batch := range slices.Chunk(keys, batchSize) {
 		for i, key := range batch {
@@ -87,7 +88,7 @@ func (r *run[K]) admit(keys []K) {
 			return
 		}
 		for i, key := range batch {
-			r.backlog.request(r.backlog.table.obtain(key, hashes[i]), resyncLane, now, now)
+			r.backlog.request(r.backlog.table.getOrCreate(key, hashes[i]), resyncLane, now, now)
 		}
 		r.unlock()
 	}

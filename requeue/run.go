@@ -63,7 +63,7 @@ func (r *run[K]) serve(start Start) error {
 	for _, w := range r.workers[1:] {
 		go r.workLoop(w)
 	}
-	r.keepTime()
+	r.runTimers()
 
 	ended := time.Now()
 	dropped := r.close()
@@ -75,13 +75,13 @@ func (r *run[K]) serve(start Start) error {
 	return err
 }
 
-// keepTime serves the run's timers until it ends. It calls nothing of the
+// runTimers serves the run's timers until it ends. It calls nothing of the
 // user's, so nothing can hold it up.
-func (r *run[K]) keepTime() {
+func (r *run[K]) runTimers() {
 	trim := alarm.New(trimPeriod)
 	defer trim.Stop()
-	patrol := alarm.New(r.patrol())
-	defer patrol.Stop()
+	watchdog := alarm.New(r.checkStuck())
+	defer watchdog.Stop()
 	for {
 		select {
 		case <-r.ctx.Done():
@@ -89,15 +89,15 @@ func (r *run[K]) keepTime() {
 		case <-r.alarm.C:
 			r.mu.Lock()
 			r.alarmAt = never
-			r.backlog.ripen(r.now(), batchSize)
+			r.backlog.promoteDue(r.now(), batchSize)
 			r.unlock()
 		case <-trim.C:
 			r.mu.Lock()
 			r.backlog.trim()
 			r.mu.Unlock()
 			trim.Set(trimPeriod)
-		case <-patrol.C:
-			patrol.Set(r.patrol())
+		case <-watchdog.C:
+			watchdog.Set(r.checkStuck())
 		}
 	}
 }
@@ -113,8 +113,8 @@ func (r *run[K]) close() int {
 	return dropped
 }
 
-// abandon ends the run if err reports stuck work.
-func (r *run[K]) abandon(err error) {
+// endIfStuck ends the run if err reports stuck work.
+func (r *run[K]) endIfStuck(err error) {
 	if !errors.Is(err, ErrStuck) {
 		return
 	}
@@ -128,6 +128,7 @@ func (r *run[K]) abandon(err error) {
 
 // live reports whether new work may start.
 func (r *run[K]) live() bool {
+	//mutant:false The term's clock is read before every reconcile.
 	if r.term != nil {
 		if err := r.term.Check(); err != nil {
 			r.cancel(err) // Too late to change the cause, unless ctx is detached from its term.
@@ -158,7 +159,7 @@ func (r *run[K]) add(key K, delay time.Duration) {
 	}
 	hash := hashOf(key)
 	if r.lock() {
-		r.backlog.request(r.backlog.table.obtain(key, hash), addLane, due, now)
+		r.backlog.request(r.backlog.table.getOrCreate(key, hash), addLane, due, now)
 		r.unlock()
 	}
 }
@@ -174,7 +175,7 @@ func (r *run[K]) lock() bool {
 }
 
 // unlock follows a change to the backlog. It sets the alarm, and wakes one
-// worker if there is work: that one wakes the next, so a burst causes no stampede.
+// worker if there is work: that one wakes the next, so a burst does not wake them all at once.
 func (r *run[K]) unlock() {
 	r.setAlarm()
 	wake := r.idle > 0 && !r.waking && r.hasWork()

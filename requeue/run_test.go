@@ -37,17 +37,17 @@ func TestHookRunsOutsideTheLock(t *testing.T) {
 	})
 }
 
-// In a paused process, the patrol does not run either.
+// In a paused process, the watchdog does not run either.
 func TestPauseDoesNotCountTowardsStopTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRun(t.Context(), &Config[int]{Workers: 1, Timeout: time.Minute, StopTimeout: time.Second})
 		r.workers[1].deadline.Store(int64(time.Minute))
 		time.Sleep(time.Hour)
-		if next := r.patrol(); r.stuck != nil || next != time.Second {
-			t.Errorf("on waking, the next patrol is in %v: %v", next, r.stuck)
+		if next := r.checkStuck(); r.stuck != nil || next != time.Second {
+			t.Errorf("on waking, the next watchdog is in %v: %v", next, r.stuck)
 		}
 		time.Sleep(time.Second)
-		if r.patrol(); !errors.Is(r.stuck, ErrStuck) {
+		if r.checkStuck(); !errors.Is(r.stuck, ErrStuck) {
 			t.Errorf("after StopTimeout: %v", r.stuck)
 		}
 	})

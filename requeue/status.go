@@ -68,7 +68,7 @@ type Status struct {
 
 // Status returns a snapshot.
 func (q *Queue[K]) Status() Status {
-	r := q.inspect()
+	r := q.lockCurrent()
 	if r == nil {
 		return Status{}
 	}
@@ -81,16 +81,16 @@ func (q *Queue[K]) Status() Status {
 }
 
 // Len returns how many keys are ready or delayed. It leaves out those that are
-// being reconciled, or rest after a terminal error.
+// being reconciled, or have failed with a terminal error.
 func (q *Queue[K]) Len() int {
 	s := q.Status()
 	return s.Ready + s.Delayed
 }
 
 // Failures returns the keys whose last reconcile failed. A key leaves when it
-// succeeds, when Run ends, or if it rests and Resync no longer lists it.
+// succeeds, when Run ends, or if its error is terminal and Resync no longer lists it.
 func (q *Queue[K]) Failures() map[K]Failure {
-	r := q.inspect()
+	r := q.lockCurrent()
 	if r == nil {
 		return map[K]Failure{}
 	}
@@ -102,9 +102,9 @@ func (q *Queue[K]) Failures() map[K]Failure {
 	return failures
 }
 
-// inspect locks and returns the run in progress, or returns nil. A run is over
+// lockCurrent locks and returns the run in progress, or returns nil. A run is over
 // from the instant its context is, even if it has yet to notice.
-func (q *Queue[K]) inspect() *run[K] {
+func (q *Queue[K]) lockCurrent() *run[K] {
 	if r := q.current.Load(); r != nil && r.live() && r.lock() {
 		return r
 	}

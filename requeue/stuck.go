@@ -10,29 +10,29 @@ import (
 )
 
 const (
-	minPatrol  = time.Second // keeps a tiny Timeout from making an idle queue spin
-	maxReports = 4           // each takes a dump of every goroutine
+	minStuckCheck = time.Second // keeps a tiny Timeout from making an idle queue spin
+	maxReports    = 4           // each takes a dump of every goroutine
 )
 
-// A watch is what the watchdog knows of one worker.
-type watch struct {
+// A workerWatch is what the watchdog knows of one worker.
+type workerWatch struct {
 	overdue instant // the deadline that it was seen to have passed
 	noticed instant // and when
 	stuck   bool
 }
 
-// patrol ends the run if a call has outlived its timeout by StopTimeout, and
+// checkStuck ends the run if a call has outlived its timeout by StopTimeout, and
 // returns when to look again.
 //
 // StopTimeout counts from when the timeout is noticed. After a pause of the
-// whole process, a call has had no chance to return, and is not to blame.
-func (r *run[K]) patrol() time.Duration {
+// whole process, a call has had no chance to return, so it is not stuck.
+func (r *run[K]) checkStuck() time.Duration {
 	timeout, grace := r.cfg.Timeout, r.cfg.StopTimeout
 	if timeout < 0 || grace < 0 {
 		return alarm.Never
 	}
 	now := r.now()
-	next := now.add(max(timeout, minPatrol))
+	next := now.add(max(timeout, minStuckCheck))
 	for _, w := range r.workers {
 		deadline := instant(w.deadline.Load())
 		if deadline == 0 {
@@ -43,14 +43,14 @@ func (r *run[K]) patrol() time.Duration {
 			continue
 		}
 		if w.watch.overdue != deadline {
-			w.watch = watch{overdue: deadline, noticed: now}
+			w.watch = workerWatch{overdue: deadline, noticed: now}
 		}
 		if limit := w.watch.noticed.add(grace); limit > now {
 			next = min(next, limit)
 			continue
 		}
 		w.watch.stuck = true
-		r.abandon(r.describe(w, grace, "timed out"))
+		r.endIfStuck(r.describe(w, grace, "timed out"))
 		break
 	}
 	return time.Duration(next - now)

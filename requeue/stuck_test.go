@@ -125,7 +125,7 @@ func TestReportJoinedWithOtherErrorsEndsRun(t *testing.T) {
 	}
 }
 
-func TestNegativeStopTimeoutDrainsForEver(t *testing.T) {
+func TestNegativeStopTimeoutDrainsForever(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := start(t, config{StopTimeout: -1, Resync: listing("a"), Reconcile: taking(time.Hour)})
 		if err := q.run.Stop(); err != nil || time.Since(q.epoch) != time.Hour {

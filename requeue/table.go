@@ -31,8 +31,8 @@ func (t *table[K]) bucket(hash uint32) **entry[K] {
 	return &t.buckets[hash&uint32(len(t.buckets)-1)]
 }
 
-// obtain returns the entry for key, which is resting if it is new.
-func (t *table[K]) obtain(key K, hash uint32) *entry[K] {
+// getOrCreate returns the entry for key, which is unscheduled if it is new.
+func (t *table[K]) getOrCreate(key K, hash uint32) *entry[K] {
 	for e := *t.bucket(hash); e != nil; e = e.chain {
 		if e.hash == hash && e.key == key {
 			return e

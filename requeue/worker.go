@@ -19,7 +19,7 @@ type worker[K comparable] struct {
 	cancel    context.CancelFunc
 	goroutine atomic.Uint64
 	deadline  atomic.Int64 // the instant at which its call times out; 0 if none will
-	watch     watch        // belongs to the goroutine of Run
+	watch     workerWatch  // belongs to the goroutine of Run
 
 	job     job[K] // changed only by the worker, under the run's lock
 	outcome outcome
@@ -40,7 +40,7 @@ func (r *run[K]) workLoop(w *worker[K]) {
 	}()
 
 	if w.calling {
-		r.conclude(w, Result{}, task.ErrGoexit)
+		r.handleResult(w, Result{}, task.ErrGoexit)
 	}
 	w.deadline.Store(0)
 	for r.next(w) && r.live() {
@@ -50,7 +50,7 @@ func (r *run[K]) workLoop(w *worker[K]) {
 			result, err = r.cfg.Reconcile(ctx, w.job.entry.key)
 			return err
 		})
-		r.conclude(w, result, err)
+		r.handleResult(w, result, err)
 		if r.cfg.Timeout > 0 {
 			w.deadline.Store(0) // Only now, since a hook or the log can get stuck too.
 		}
@@ -93,14 +93,14 @@ func (r *run[K]) call(w *worker[K], timeout time.Duration, f func(context.Contex
 		}
 	}()
 	if timeout < 0 {
-		return task.Vet(f(r.ctx))
+		return task.CheckError(f(r.ctx))
 	}
 
 	deadline := r.now().add(timeout)
 	w.deadline.Store(int64(deadline))
 	ctx, cancel := context.WithDeadline(w.ctx, r.start.Add(time.Duration(deadline)))
 	defer cancel()
-	err = task.Vet(f(ctx))
+	err = task.CheckError(f(ctx))
 	if ctx.Err() == nil || r.ctx.Err() != nil {
 		return err
 	}
@@ -112,8 +112,8 @@ func (r *run[K]) call(w *worker[K], timeout time.Duration, f func(context.Contex
 	return fmt.Errorf("%w: %w", timedOut, err)
 }
 
-// conclude decides what becomes of the key, and tells the log and the hook.
-func (r *run[K]) conclude(w *worker[K], result Result, err error) {
+// handleResult decides what becomes of the key, and tells the log and the hook.
+func (r *run[K]) handleResult(w *worker[K], result Result, err error) {
 	w.calling, w.outcome = false, outcome{err: err, again: never}
 	ended := r.stamp()
 	var retry time.Duration
@@ -132,7 +132,7 @@ func (r *run[K]) conclude(w *worker[K], result Result, err error) {
 
 // fail schedules the retry of a failed job, and returns the wait if there is one.
 func (r *run[K]) fail(w *worker[K], err error) time.Duration {
-	r.abandon(err)
+	r.endIfStuck(err)
 	key, attempts, log := w.job.entry.key, w.job.attempts+1, r.cfg.Logger
 	if !r.live() {
 		task.LogDropped(log, err, slog.Any("key", key))
@@ -140,7 +140,7 @@ func (r *run[K]) fail(w *worker[K], err error) time.Duration {
 	}
 	if errclass.IsTerminal(err) {
 		w.outcome.terminal = true
-		log.ErrorContext(r.ctx, "reconcile failed, and rests until the next add or resync", "key", key, "err", err)
+		log.ErrorContext(r.ctx, "reconcile failed, and is not retried until the next add or resync", "key", key, "err", err)
 		return 0
 	}
 	retry, level := r.retryDelay(err, attempts)
@@ -149,8 +149,8 @@ func (r *run[K]) fail(w *worker[K], err error) time.Duration {
 	return retry
 }
 
-// retryDelay also says how loudly to log err. One that names its own delay was
-// foreseen by its author, as when something is still pending.
+// retryDelay also returns the level at which to log err. An error that names its own
+// delay is an expected one, as when something is still pending.
 func (r *run[K]) retryDelay(err error, attempts int) (time.Duration, slog.Level) {
 	if delay, ok := errclass.RetryAfter(err); ok {
 		return delay, slog.LevelInfo

@@ -25,7 +25,7 @@ import (
 const (
 	pageSize       = 250 // keeps the list from doubling the process's memory
 	requestTimeout = 30 * time.Second
-	patience       = 10 * time.Second      // then say what is lacking, and start again
+	timeout        = 10 * time.Second      // then say what is missing, and start again
 	replayQuiet    = 50 * time.Millisecond // the silence that ends a replay of history
 )
 
@@ -56,17 +56,18 @@ func Wait(ctx context.Context, informer cache.SharedInformer, client cache.Liste
 	}
 
 	for start := time.Now(); ; {
-		lacking := "its first list"
+		missing := "its first list"
 		if informer.HasSynced() {
-			lacking = listed.lacking(store)
+			missing = listed.firstMissing(store)
 		}
 		waited := time.Since(start)
 		switch {
-		case lacking == "":
+		case missing == "":
 			return nil
-		case waited >= patience:
-			return fmt.Errorf("after %v the cache still lacks %s: its watch is behind, it is not running, or its filter differs", patience, lacking)
-		case !alarm.Sleep(ctx, max(waited/10, 2*time.Millisecond)):
+		case waited >= timeout:
+			return fmt.Errorf("after %v the cache still lacks %s: its watch is behind, it is not running, or its filter differs", timeout, missing)
+		}
+		if !alarm.Sleep(ctx, max(waited/10, 2*time.Millisecond)) {
 			return ctx.Err()
 		}
 	}
@@ -148,8 +149,8 @@ func replay(ctx context.Context, client cache.WatcherWithContext, since string) 
 	}
 }
 
-// lacking names something that shows the store to be older than the snapshot.
-func (s *snapshot) lacking(store cache.Store) string {
+// firstMissing names something that shows the store to be older than the snapshot.
+func (s *snapshot) firstMissing(store cache.Store) string {
 	reached := parse(store.LastStoreSyncResourceVersion())
 	if reached != 0 && reached >= s.version {
 		return ""

@@ -34,10 +34,10 @@ func Panicked(recovered any) error {
 	return fmt.Errorf("panic: %v\n%s", recovered, bytes.TrimSpace(debug.Stack()))
 }
 
-// Vet calls the methods of err that will be called later. A nil pointer in an
+// CheckError calls the methods of err that will be called later. A nil pointer in an
 // error then panics here, where the caller recovers, and not in the middle of
 // its bookkeeping.
-func Vet(err error) error {
+func CheckError(err error) error {
 	if err != nil {
 		_, _, _ = err.Error(), errors.Is(err, ErrStuck), errclass.IsTerminal(err)
 		errclass.RetryAfter(err)

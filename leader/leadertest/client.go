@@ -23,13 +23,13 @@ type Client struct {
 }
 
 type faults struct {
-	blackHole bool
-	silent    bool
-	latency   time.Duration
-	lag       time.Duration
-	err       error
-	forbidden []string
-	unheard   []time.Duration // for each write that is to get no reply, its delay
+	blackHole  bool
+	silent     bool
+	latency    time.Duration
+	lag        time.Duration
+	err        error
+	forbidden  []string
+	unanswered []time.Duration // for each write that is to get no reply, its delay
 }
 
 // Client returns a new client, with no faults.
@@ -53,7 +53,7 @@ func (c *Client) LoseReply() { c.CommitLate(0) }
 // CommitLate makes the next write hang, and reach the server after delay even if
 // its caller has given up. Like [Client.LoseReply], each call affects one write.
 func (c *Client) CommitLate(delay time.Duration) {
-	c.set(func(f *faults) { f.unheard = append(f.unheard, delay) })
+	c.set(func(f *faults) { f.unanswered = append(f.unanswered, delay) })
 }
 
 // SilenceWatches makes the client's watches, open and new, stay open and
@@ -138,14 +138,17 @@ func send[T any](ctx context.Context, c *Client, verb, name string, handle func(
 		return handle()
 	}
 
-	f, write := c.depart(verb)
+	f, write := c.takeFaults(verb)
 	switch {
 	case f.blackHole:
 	case f.err != nil:
 		return none, f.err
-	case write && len(f.unheard) > 0:
-		alarm.After(f.latency/2+f.unheard[0], func() { _, _ = arrive() })
-	case alarm.Sleep(ctx, f.latency/2):
+	case write && len(f.unanswered) > 0:
+		alarm.After(f.latency/2+f.unanswered[0], func() { _, _ = arrive() })
+	default:
+		if !alarm.Sleep(ctx, f.latency/2) {
+			break
+		}
 		reply, err := arrive()
 		if alarm.Sleep(ctx, f.latency-f.latency/2) && !c.cutOff() {
 			return reply, err
@@ -155,14 +158,14 @@ func send[T any](ctx context.Context, c *Client, verb, name string, handle func(
 	return none, ctx.Err()
 }
 
-// depart returns the faults that a request meets, and uses up one that is
+// takeFaults returns the faults that a request meets, and uses up one that is
 // meant for a single write.
-func (c *Client) depart(verb string) (met faults, write bool) {
+func (c *Client) takeFaults(verb string) (met faults, write bool) {
 	write = verb != "get" && verb != "list" && verb != "watch"
 	c.set(func(f *faults) {
 		met = *f
-		if write && len(f.unheard) > 0 && !f.blackHole && f.err == nil {
-			f.unheard = f.unheard[1:]
+		if write && len(f.unanswered) > 0 && !f.blackHole && f.err == nil {
+			f.unanswered = f.unanswered[1:]
 		}
 	})
 	return met, write

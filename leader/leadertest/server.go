@@ -3,7 +3,7 @@
 // an hour's partition takes a millisecond.
 //
 // Unlike client-go's fake clientset, it enforces the rules that mutual exclusion
-// rests on: resourceVersions, UIDs, preconditions and ordered watches. One
+// depends on: resourceVersions, UIDs, preconditions and ordered watches. One
 // contract suite passes on both it and a real kube-apiserver. Each [Client] has
 // faults of its own, so a test can cut one replica off while the others carry on.
 //

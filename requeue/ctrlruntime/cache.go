@@ -35,7 +35,7 @@ type trackedInformer struct {
 	toolscache.SharedIndexInformer
 	client  toolscache.ListerWatcherWithContext
 	kind    string
-	excused *atomic.Bool // it cannot be listed, so nothing waits for it
+	skipped *atomic.Bool // it cannot be listed, so nothing waits for it
 }
 
 func (s *informers) track(next newInformerFunc) newInformerFunc {
@@ -73,8 +73,8 @@ func (s *informers) catchUp(ctx context.Context) error {
 		g.Go(func() error {
 			err := cachesync.Wait(ctx, informer, informer.client)
 			// A type that has been removed, or could never be read, will not catch up.
-			informer.excused.Store(apierrors.IsNotFound(err) || apierrors.IsForbidden(err) && !informer.HasSynced())
-			if err == nil || informer.excused.Load() {
+			informer.skipped.Store(apierrors.IsNotFound(err) || apierrors.IsForbidden(err) && !informer.HasSynced())
+			if err == nil || informer.skipped.Load() {
 				return nil
 			}
 			return fmt.Errorf("%s: %w", informer.kind, err)
@@ -109,7 +109,7 @@ type termCache struct {
 func (c *termCache) WaitForCacheSync(ctx context.Context) bool {
 	var synced []toolscache.InformerSynced
 	for _, informer := range c.informers.running() {
-		synced = append(synced, func() bool { return informer.excused.Load() || informer.HasSynced() || informer.IsStopped() })
+		synced = append(synced, func() bool { return informer.skipped.Load() || informer.HasSynced() || informer.IsStopped() })
 	}
 	return toolscache.WaitForCacheSync(ctx.Done(), synced...)
 }

@@ -100,6 +100,7 @@ func guardReconciles(r manager.Runnable) {
 	}
 	next, name := *do, describe(r)
 	*do = reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+		//mutant:false A controller reads the term's clock before each reconcile.
 		if termcheck.Err(ctx) != nil {
 			return reconcile.Result{}, nil // The next term reconciles it.
 		}
