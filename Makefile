@@ -4,7 +4,7 @@ TOOL := go tool -modfile=tools.mod
 RAPID_SEED ?= 1
 export RAPID_SEED
 
-.PHONY: test lint apidiff cross dist test-release fuzz mutants chaos bench bench-micro bench-servers
+.PHONY: test lint apidiff cross dist test-release fuzz mutants mutants-mechanical chaos bench bench-micro bench-servers
 
 # The tests on real servers mostly wait, so more of them run at once than there are cores.
 test:
@@ -54,6 +54,11 @@ fuzz:
 mutants:
 	assets=$$(go run ./internal/cmd/fetch) && \
 	KUBEBUILDER_ASSETS=$$assets go run ./internal/cmd/mutants '$(MUTANTS)'
+
+# Gremlins runs a package's tests once for each changed operator, so it takes one package.
+PACKAGE ?= ./diffset
+mutants-mechanical:
+	$(TOOL) gremlins unleash --timeout-coefficient 10 $(PACKAGE)
 
 # Rounds are separate runs, so that Keelson and its peers are interleaved.
 BENCH ?= Queue|TermEnd|Overtake|Equal|Diff

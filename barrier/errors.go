@@ -25,7 +25,7 @@ var (
 )
 
 type closedError struct {
-	check string // empty if no check is to blame
+	check string // empty if no check is at fault
 	cause error
 	since time.Time
 	retry time.Duration

@@ -11,7 +11,7 @@ import (
 
 // Middleware lets requests through to next while the barrier is open. Otherwise
 // it answers 503 at once, with a Retry-After of one Interval and, if a check is
-// to blame, its name in the header Keelson-Check.
+// at fault, its name in the header Keelson-Check.
 //
 // The body is empty. That keeps the cause from callers who should not see it,
 // and frees the connection of a client that never closes bodies.

@@ -129,6 +129,7 @@ func (e *ensureCall) named(ctx context.Context) (IP, error) {
 
 // checkBorrowable refuses another key's address, which that key's Release would delete.
 func (e *ensureCall) checkBorrowable(ip IP, refusal error) error {
+	//mutant:false Another key's address is not borrowed.
 	if ip.Owner == e.cfg.Owner && ip.Key != e.key {
 		return fmt.Errorf("%w: %v belongs to the key %.100q", refusal, ip.Prefix, ip.Key)
 	}
@@ -136,6 +137,7 @@ func (e *ensureCall) checkBorrowable(ip IP, refusal error) error {
 }
 
 func (e *ensureCall) allocate(ctx context.Context) (IP, error) {
+	//mutant:true A retry adopts the key's address, and creates no other.
 	if len(e.ours) == 0 {
 		if ip, found, err := e.occupant(ctx); found || err != nil {
 			return ip, err
@@ -205,6 +207,7 @@ func (e *ensureCall) settle(ctx context.Context) error {
 	for len(e.ours) > 0 {
 		best := e.ours[0]
 		trusted := e.report(best, OriginAdopted).Add(e.cfg.Settle)
+		//mutant:true A late create cannot displace the address that was returned.
 		if e.traits.UniqueKeys || e.traits.OnePerTarget && best.Target != "" || !e.listed.Before(trusted) {
 			return nil
 		}

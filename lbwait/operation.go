@@ -106,6 +106,7 @@ func (op *operation) poll(ctx context.Context) (State, error) {
 // outage from a refusal in the caller's errors. That is safe because the poll just
 // before it has shown that the provider is up.
 func (op *operation) write(ctx context.Context, change func(context.Context) error) (busy bool, err error) {
+	//mutant:skip No change is made after the term.
 	if err := termcheck.Err(ctx); err != nil {
 		return false, err
 	}

@@ -42,7 +42,7 @@ func echoServer(t *testing.T) *rest.Config {
 // clientWithLongTimeout returns a client that a busy machine cannot make time out.
 func clientWithLongTimeout(t *testing.T, cfg *rest.Config) *client {
 	t.Helper()
-	return newElector(t, Config{RESTConfig: cfg, RenewDeadline: 2 * testenv.Patience, LeaseDuration: time.Hour}).client
+	return newElector(t, Config{RESTConfig: cfg, RenewDeadline: 2 * testenv.Timeout, LeaseDuration: time.Hour}).client
 }
 
 // connection asks an echoServer which connection the client is using.

@@ -15,7 +15,7 @@ import (
 )
 
 // The model's eight keys make a shallow heap. This one is several levels deep,
-// and has keys hastened and taken out in its middle.
+// and has keys moved earlier and taken out in its middle.
 func TestEachOfManyDelayedKeysRunsOnTime(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {

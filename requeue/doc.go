@@ -14,7 +14,7 @@
 //   - No key is lost. Errors, timeouts and panics are retried with backoff.
 //   - Added keys overtake the keys of a resync, without starving them.
 //
-// An error can steer its own retry, anywhere in its chain. With the method
+// An error can control its own retry, anywhere in its chain. With the method
 // RetryAfter() time.Duration it replaces the backoff, and with Terminal() bool it
 // asks for none; see [Terminal].
 package requeue

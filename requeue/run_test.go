@@ -44,7 +44,7 @@ func TestPauseDoesNotCountTowardsStopTimeout(t *testing.T) {
 		r.workers[1].deadline.Store(int64(time.Minute))
 		time.Sleep(time.Hour)
 		if next := r.checkStuck(); r.stuck != nil || next != time.Second {
-			t.Errorf("on waking, the next watchdog is in %v: %v", next, r.stuck)
+			t.Errorf("on waking, the next check is in %v: %v", next, r.stuck)
 		}
 		time.Sleep(time.Second)
 		if r.checkStuck(); !errors.Is(r.stuck, ErrStuck) {

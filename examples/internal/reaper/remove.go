@@ -29,6 +29,7 @@ func (r *Reaper) reap(ctx context.Context, report *Report) {
 	var unhealthy error
 	for i, f := range due {
 		r.progress("confirming closed leases", i, len(due))
+		//mutant:false A pass keeps to its limit of deletions.
 		if spent >= r.MaxDeletions {
 			f.setVerdict(Deferred, "%s, but this pass has reached its limit of %d", f.Reason, r.MaxDeletions)
 			continue
@@ -48,6 +49,7 @@ func (r *Reaper) reap(ctx context.Context, report *Report) {
 		}
 		switch {
 		case f.Verdict != WouldRemove:
+		//mutant:false A dry run deletes nothing.
 		case !r.Apply:
 			spent++
 		default:
@@ -80,6 +82,7 @@ func (r *Reaper) confirm(ctx context.Context, f *Finding) (evidence []any, unhea
 		if f.Verdict == Failed {
 			return nil, nil
 		}
+		//mutant:false A lease is removed only if every answer agrees.
 		if f.State != first.State || f.ClosedOn != first.ClosedOn {
 			f.setVerdict(Doubt, "it was %s at block %d, but then node %s said %s at block %d",
 				first.State, first.ClosedOn, node.Host(), cmp.Or(f.State, "not found"), f.ClosedOn)

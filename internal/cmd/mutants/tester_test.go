@@ -26,7 +26,7 @@ func tiny(t *testing.T) tester {
 	}); err != nil {
 		t.Fatal(err)
 	}
-	return tester{root: root, timeout: testenv.Patience}
+	return tester{root: root, timeout: testenv.Timeout}
 }
 
 func returning(value string) mutant {
