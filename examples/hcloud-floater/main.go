@@ -108,7 +108,7 @@ func (a *app) serve(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	f := &floater{app: a, view: w.view, notes: map[netip.Prefix]note{}}
+	f := &floater{app: a, view: w.view, states: map[netip.Prefix]addressState{}}
 	if f.queue, err = informer.NewQueue(requeue.Config[netip.Prefix]{
 		Reconcile: f.reconcile, Resync: f.resync, ResyncPeriod: *a.syncInterval,
 		Workers: workers, Timeout: time.Minute + 6**a.timeout, MinBackoff: minBackoff, MaxBackoff: maxBackoff,
