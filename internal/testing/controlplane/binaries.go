@@ -13,6 +13,11 @@ import (
 const (
 	condaVersion   = "1.34.3"
 	envtestVersion = "1.34.x"
+
+	etcdTool = "go.etcd.io/etcd/server/v3"
+	// Etcd34 is the name of the older etcd, beside the current one. Its API server
+	// sends no fresh bookmark for a quiet type.
+	Etcd34 = "etcd-3.4"
 )
 
 var errNotInstalled = errors.New("kube-apiserver and etcd are not installed")
@@ -27,7 +32,7 @@ func locate() (string, error) {
 	}
 	if cache, err := cacheDir(); err == nil {
 		candidates, _ := filepath.Glob(filepath.Join(cache, "envtest", "k8s", "*"))
-		for _, dir := range append([]string{filepath.Join(condaPrefix(cache), "bin")}, candidates...) {
+		for _, dir := range append([]string{assembled(cache)}, candidates...) {
 			if complete(dir) == nil {
 				return dir, nil
 			}
@@ -38,7 +43,7 @@ func locate() (string, error) {
 
 // Fetch returns the directory that holds kube-apiserver and etcd. It tries
 // KUBEBUILDER_ASSETS, the user's cache, micromamba and setup-envtest, in that
-// order. The last needs the module's root as the working directory.
+// order. The last two need the module's root as the working directory.
 func Fetch(ctx context.Context) (string, error) {
 	if dir, err := locate(); !errors.Is(err, errNotInstalled) {
 		return dir, err
@@ -47,22 +52,47 @@ func Fetch(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	failures := []error{errNotInstalled}
-	for _, argv := range [][]string{
-		{
-			"micromamba", "create", "--yes", "--quiet", "--prefix", condaPrefix(cache),
-			"--override-channels", "--channel", "conda-forge", "kubernetes-server=" + condaVersion, "etcd",
-		},
-		{"go", "tool", "-modfile=tools.mod", "setup-envtest", "use", envtestVersion, "--bin-dir", filepath.Join(cache, "envtest")},
-	} {
-		cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-		cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
-		if err = cmd.Run(); err == nil {
-			return locate()
-		}
-		failures = append(failures, fmt.Errorf("%s: %w", strings.Join(argv, " "), err))
+	condaErr := fetchFromConda(ctx, cache)
+	if condaErr == nil {
+		return locate()
 	}
-	return "", errors.Join(failures...)
+	if err := run(ctx, "go", "tool", "-modfile=tools.mod", "setup-envtest", "use", envtestVersion, "--bin-dir", filepath.Join(cache, "envtest")); err != nil {
+		return "", errors.Join(errNotInstalled, condaErr, err)
+	}
+	return locate()
+}
+
+// fetchFromConda takes Kubernetes and etcd 3.4 from conda-forge, and builds the current
+// etcd, which that does not have.
+func fetchFromConda(ctx context.Context, cache string) error {
+	prefix := filepath.Join(cache, "kubernetes-"+condaVersion)
+	bin := filepath.Join(prefix, "bin")
+	if complete(bin) != nil {
+		if err := run(ctx, "micromamba", "create", "--yes", "--quiet", "--prefix", prefix,
+			"--override-channels", "--channel", "conda-forge", "kubernetes-server="+condaVersion, "etcd=3.4"); err != nil {
+			return err
+		}
+	}
+	dir := assembled(cache)
+	if err := errors.Join(os.RemoveAll(dir), os.MkdirAll(dir, 0o750), os.Symlink(filepath.Join(bin, "etcd"), filepath.Join(dir, Etcd34))); err != nil {
+		return err
+	}
+	programs, _ := filepath.Glob(filepath.Join(bin, "kube*")) // The pattern is valid.
+	for _, program := range programs {
+		if err := os.Symlink(program, filepath.Join(dir, filepath.Base(program))); err != nil {
+			return err
+		}
+	}
+	return run(ctx, "go", "build", "-modfile=tools.mod", "-o", filepath.Join(dir, "etcd"), etcdTool) // Last: it completes dir.
+}
+
+func run(ctx context.Context, argv ...string) error {
+	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("%s: %w", strings.Join(argv, " "), err)
+	}
+	return nil
 }
 
 func cacheDir() (string, error) {
@@ -70,7 +100,9 @@ func cacheDir() (string, error) {
 	return filepath.Join(dir, "keelson"), err
 }
 
-func condaPrefix(cache string) string { return filepath.Join(cache, "kubernetes-"+condaVersion) }
+func assembled(cache string) string {
+	return filepath.Join(cache, "kubernetes-"+condaVersion+"-etcd-3.6")
+}
 
 func complete(dir string) error {
 	for _, name := range []string{"kube-apiserver", "etcd"} {

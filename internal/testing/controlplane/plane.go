@@ -29,16 +29,16 @@ type Plane struct {
 	// Client uses Admin.
 	Client kubernetes.Interface
 
-	bin, dir                       string
+	bin, etcdName, dir             string
 	durable                        bool
 	etcdPort, peerPort, serverPort int
 	etcd, server                   *process.Process
 }
 
-// start starts a plane from the binaries in bin.
-func start(bin string, durable bool) (p *Plane, err error) {
+// start starts a plane from the binaries in bin, with the named etcd.
+func start(bin, etcdName string, durable bool) (p *Plane, err error) {
 	for range 3 { // Another process may take a port before ours does.
-		p = &Plane{bin: bin, durable: durable}
+		p = &Plane{bin: bin, etcdName: etcdName, durable: durable}
 		if err = p.prepare(); err == nil {
 			if err = p.startEtcd(); err == nil {
 				if err = p.startServer(); err == nil {
@@ -97,7 +97,7 @@ func (p *Plane) prepare() error {
 
 func (p *Plane) startEtcd() (err error) {
 	client, peer := "http://"+loopback(p.etcdPort), "http://"+loopback(p.peerPort)
-	p.etcd, err = p.launch("etcd", func(ctx context.Context) error {
+	p.etcd, err = p.launch(p.etcdName, func(ctx context.Context) error {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", loopback(p.etcdPort))
 		if err != nil {
 			return err

@@ -2,6 +2,7 @@ package controlplane
 
 import (
 	"errors"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -30,11 +31,36 @@ var shared struct {
 func Shared(tb testing.TB) *Plane {
 	tb.Helper()
 	bin := Binaries(tb)
-	shared.once.Do(func() { shared.plane, shared.err = start(bin, false) })
+	shared.once.Do(func() { shared.plane, shared.err = start(bin, "etcd", false) })
 	if shared.err != nil {
 		tb.Fatal(shared.err)
 	}
 	return shared.plane
+}
+
+// Own starts a durable plane for one test, which may restart or restore it.
+func Own(tb testing.TB) *Plane {
+	tb.Helper()
+	return own(tb, "etcd", true)
+}
+
+// OnEtcd34 starts a plane for one test, on the older etcd.
+func OnEtcd34(tb testing.TB) *Plane {
+	tb.Helper()
+	if _, err := exec.LookPath(filepath.Join(Binaries(tb), Etcd34)); err != nil {
+		testenv.Missing(tb, "etcd 3.4", `"make test" fetches it if micromamba is installed, or put it in KUBEBUILDER_ASSETS as `+Etcd34)
+	}
+	return own(tb, Etcd34, false)
+}
+
+func own(tb testing.TB, etcdName string, durable bool) *Plane {
+	tb.Helper()
+	p, err := start(Binaries(tb), etcdName, durable)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	tb.Cleanup(p.Stop)
+	return p
 }
 
 // Binaries returns the directory that holds kube-apiserver and etcd, or skips
