@@ -3,13 +3,14 @@ package leader
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/keelson/keelson/internal/alarm"
-	"github.com/keelson/keelson/internal/backoff"
+	"github.com/keelson/keelson/internal/errclass"
 	"github.com/keelson/keelson/internal/termcheck"
 )
 
@@ -19,15 +20,22 @@ import (
 type campaign struct {
 	*Elector
 	requests
+	observers
 	watcher *watcher
+	working atomic.Bool // a term's work is running
 }
 
 func newCampaign(e *Elector) *campaign {
-	return &campaign{Elector: e, requests: requests{stale: true}, watcher: newWatcher(e)}
+	c := &campaign{Elector: e, requests: requests{stale: true}, observers: newObservers(e)}
+	c.watcher = newWatcher(e, c.log)
+	return c
 }
 
 func (c *campaign) situation() situation {
-	return situation{requests: c.requests, view: &c.view, now: time.Now(), watching: c.watcher.open.Load(), refused: c.refused()}
+	return situation{
+		requests: c.requests, view: &c.view, now: time.Now(),
+		watching: c.watcher.open.Load(), refused: c.refused(), sitOutUntil: c.sitOut.until,
+	}
 }
 
 // acquire campaigns until a term begins. It returns nil if ctx ends first.
@@ -56,7 +64,7 @@ func (c *campaign) acquire(ctx context.Context) *term {
 
 // begin starts the term that the last write acquired, unless it is already over.
 func (c *campaign) begin(ctx context.Context) *term {
-	t := newTerm(ctx, c.view.record, c.wrote.Add(c.cfg.RenewDeadline))
+	t := newTerm(ctx, c.Elector, c.view.record, c.wrote.Add(c.cfg.RenewDeadline))
 	// The Lease may have been taken while our reply was on its way. The watcher
 	// posts an event and then looks for a term; we store the term and then look for
 	// an event. So at least one of us sees both.
@@ -67,7 +75,7 @@ func (c *campaign) begin(ctx context.Context) *term {
 	default:
 	}
 	if err := t.Check(); err != nil {
-		t.end(err)
+		t.lose(err)
 		return nil
 	}
 	return t
@@ -89,8 +97,9 @@ func (c *campaign) keep(ctx, requestCtx context.Context) {
 
 // release frees the Lease if it is ours. That only makes the handover quicker, so
 // it gives up soon, and does not try once the record has expired anyway.
-func (c *campaign) release(ctx context.Context) {
-	timeout := min(2*c.cfg.requestTimeout(), time.Until(c.sent.Add(c.cfg.LeaseDuration)))
+// It reports whether a standby may now lead without waiting for us.
+func (c *campaign) release(ctx context.Context) (free bool) {
+	timeout := min(c.cfg.requestTimeout(), time.Until(c.sent.Add(c.cfg.LeaseDuration)))
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
 	defer cancel()
 
@@ -99,20 +108,21 @@ func (c *campaign) release(ctx context.Context) {
 		next := c.situation().nextToRelease()
 		switch {
 		case next.action == actStop:
-			return
+			return true
 		case next.action == actLeaveInHold:
 			c.log.Info("leaving the Lease to expire, because its hold is not over")
-			return
+			return false
 		case next.action == actGiveUp, ctx.Err() != nil:
 			c.log.Warn("could not release the Lease, so it will expire")
-			return
+			return false
 		}
 		if due := c.wait(ctx, next.at); !due {
 			continue
 		}
 		if err := c.perform(ctx, next.action); err == nil && next.action == actRelease {
 			c.log.Info("released the Lease")
-			return
+			c.claimed = false
+			return true
 		}
 	}
 }
@@ -171,6 +181,7 @@ func (c *campaign) read(ctx context.Context) {
 	if err != nil {
 		if !errors.Is(ctx.Err(), context.Canceled) {
 			c.fail(err)
+			c.stale = true // Only a read that succeeds clears the error.
 			c.report(&c.readErr, err)
 		}
 		return
@@ -183,8 +194,7 @@ func (c *campaign) read(ctx context.Context) {
 		r.version = c.view.version
 	}
 	c.stale = false
-	c.watcher.checkDelivery(r.version)
-	c.observe(r)
+	c.observeReply(r)
 }
 
 func (c *campaign) renew(ctx context.Context) error {
@@ -193,9 +203,7 @@ func (c *campaign) renew(ctx context.Context) error {
 	if t := c.term.Load(); t != nil && err == nil {
 		t.extend(c.wrote.Add(c.cfg.RenewDeadline))
 	}
-	if hook := c.cfg.Hooks.Renewed; hook != nil {
-		hook(Renewal{Duration: time.Since(c.sent), Err: err})
-	}
+	notify(c.renewed, c.cfg.Hooks.Renewed, Renewal{Duration: time.Since(c.sent), Err: err})
 	return err
 }
 
@@ -211,23 +219,56 @@ func (c *campaign) write(ctx context.Context, send func(context.Context, *coordi
 	}
 	c.wrote, c.failures = c.sent, 0
 	c.report(&c.writeErr, nil)
-	c.watcher.checkDelivery(r.version)
-	c.observe(r)
+	c.observeReply(r)
 	return nil
 }
 
 // fail schedules the read that follows any failure: a write that failed may
 // have happened all the same. The first retry is immediate.
 func (c *campaign) fail(err error) {
+	now, throttled := time.Now(), apierrors.IsTooManyRequests(err)
 	//mutant:skip A failed write is followed by a read.
-	c.stale = true
+	c.stale = c.stale || !throttled // A 429 comes before any effect.
 	c.failures++
 	if c.failures > 1 {
-		c.retryAt = time.Now().Add(backoff.Delay(c.failures-1, c.cfg.RetryPeriod/16, c.cfg.RetryPeriod/2))
+		c.retryAt = now.Add(c.cfg.retryDelay(c.failures - 1))
+	}
+	if asked, ok := errclass.RetryAfter(err); ok {
+		c.throttled, c.throttledUntil = now, now.Add(min(asked, c.cfg.LeaseDuration))
+	}
+	if !errors.Is(err, errStale) {
+		c.mu.Lock()
+		c.history.Outage = now
+		c.mu.Unlock()
 	}
 	if t := c.term.Load(); t != nil {
 		t.recordFailure(err)
 	}
+}
+
+// observeReply takes in a record from a read or a write. Unlike an event, that is
+// never older than the view, unless storage has gone back.
+func (c *campaign) observeReply(r record) {
+	c.throttledUntil = time.Time{}
+	//mutant:false A fall in the Lease's version is taken as a restore.
+	if r.version != 0 && r.version < c.view.version {
+		c.noteRestore(r)
+	}
+	c.watcher.checkDelivery(r.version)
+	c.observe(r)
+}
+
+func (c *campaign) noteRestore(r record) {
+	c.mu.Lock()
+	c.history.Restored = time.Now()
+	c.mu.Unlock()
+	t := c.term.Load()
+	c.view.rewind(t != nil && t.checkHeld() == nil)
+	c.watcher.forget(c.view.version)
+	if t != nil {
+		t.lose(ErrRestored)
+	}
+	c.log.Warn("the Lease's resourceVersion fell, so the cluster's storage was restored", "from", c.view.version, "to", r.version)
 }
 
 // observe makes r the view, and acts on what has changed.
@@ -238,9 +279,12 @@ func (c *campaign) observe(r record) {
 	}
 	before := c.view.record
 	c.confirmed = time.Now()
-	if c.view.observe(r, c.confirmed) {
-		c.log.Info("created the Lease, and will lead after a hold: it may have been deleted under a leader that is still working",
-			"hold", c.view.holdUntil.Sub(c.confirmed))
+	message := "created the Lease, and will lead after a hold: it may have been deleted under a leader that is still working"
+	if c.view.rewound {
+		message = "the restored Lease names this replica, which will lead after a hold: a later leader may still be working"
+	}
+	if hold := c.view.observe(r, c.confirmed); hold {
+		c.log.Info(message, "hold", c.view.holdUntil.Sub(c.confirmed))
 	}
 	if !c.view.ours() && r.lease != nil && !r.same(before) {
 		// Someone else is using the Lease, so no earlier write of ours can still land.

@@ -28,13 +28,13 @@ func newElector(t *testing.T, cfg Config) *Elector {
 // A read that finds no Lease has no version to put events in order by.
 func TestOldEventDoesNotBringBackADeletedLease(t *testing.T) {
 	e := newElector(t, Config{Client: leadertest.NewServer().Client()})
-	c := &campaign{Elector: e, watcher: newWatcher(e)}
+	c := newCampaign(e)
 	old, err := e.client.create(t.Context(), created("ns", "lease", "other", 15, time.Now()))
 	if err != nil {
 		t.Fatal(err)
 	}
 	c.read(t.Context())
-	if err := e.client.leases.Delete(t.Context(), "lease", metav1.DeleteOptions{}); err != nil {
+	if err := e.client.current.Load().leases.Delete(t.Context(), "lease", metav1.DeleteOptions{}); err != nil {
 		t.Fatal(err)
 	}
 	c.read(t.Context())
@@ -68,23 +68,25 @@ func TestPauseDoesNotCountTowardsStopTimeout(t *testing.T) {
 }
 
 func TestHookRunsOutsideTheLock(t *testing.T) {
-	var e *Elector
-	free := false
-	e = newElector(t, Config{Client: leadertest.NewServer().Client(), Hooks: Hooks{HolderChanged: func(HolderChange) {
-		if free = e.mu.TryLock(); free {
-			e.mu.Unlock()
+	synctest.Test(t, func(t *testing.T) {
+		var e *Elector
+		free := false
+		e = newElector(t, Config{Client: leadertest.NewServer().Client(), Hooks: Hooks{HolderChanged: func(HolderChange) {
+			if free = e.mu.TryLock(); free {
+				e.mu.Unlock()
+			}
+		}}})
+		newCampaign(e).observe(recordOf(created("ns", "lease", "other", 15, time.Now())))
+		if !free {
+			t.Error("the hook was not called, or the lock was held")
 		}
-	}}})
-	(&campaign{Elector: e}).observe(recordOf(created("ns", "lease", "other", 15, time.Now())))
-	if !free {
-		t.Error("the hook was not called, or the lock was held")
-	}
+	})
 }
 
 func TestEventFromBeforeATermDoesNotEndIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		e := newElector(t, Config{Client: leadertest.NewServer().Client()})
-		c := &campaign{Elector: e, watcher: newWatcher(e)}
+		c := newCampaign(e)
 		old, err := e.client.create(t.Context(), created("ns", "lease", "other", 15, time.Now()))
 		if err == nil {
 			err = c.write(t.Context(), e.client.update, old.acquired(e.identity, 15, time.Now()))

@@ -4,59 +4,61 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
+	"regexp"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/watch"
 	typedv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/util/connrotation"
 )
 
 // errStale means that a write lost a race. That is no fault: read again.
 var errStale = errors.New("the Lease changed since it was read")
 
-// A client makes the elector's requests, each with a deadline.
+// A client makes the elector's requests, each with a deadline. One goroutine at a
+// time may read or write, and another may watch.
 type client struct {
-	leases          typedv1.LeaseInterface
-	namespace, name string
-	timeout         time.Duration
-	disconnect      func() // closes the connections that are ours to close
+	cfg     *Config
+	current atomic.Pointer[connection]
+	spare   *connection // has no socket, except while requests are slow; see hedge.go
 }
 
 func newClient(cfg *Config) (*client, error) {
-	c := &client{namespace: cfg.Namespace, name: cfg.Name, timeout: cfg.requestTimeout(), disconnect: func() {}}
-	if cfg.Client != nil {
-		c.leases = cfg.Client.Leases(cfg.Namespace)
-		return c, nil
-	}
-
-	own := rest.CopyConfig(cfg.RESTConfig)
-	own.Timeout = 0 // It would cut the watch short.
-	own.RateLimiter, own.QPS, own.Burst = nil, 50, 100
-	if own.Dial == nil {
-		own.Dial = (&net.Dialer{Timeout: c.timeout}).DialContext
-	}
-	// A dialer of our own also keeps client-go from sharing a cached transport.
-	dialer := connrotation.NewDialer(own.Dial)
-	own.Dial, c.disconnect = dialer.DialContext, dialer.CloseAll
-	getter, err := typedv1.NewForConfig(own)
+	first, err := newConnection(cfg)
 	if err != nil {
-		return nil, fmt.Errorf("Config.RESTConfig: %w", err)
+		return nil, err
 	}
-	c.leases = getter.Leases(cfg.Namespace)
-	return c, nil
+	c := &client{cfg: cfg}
+	c.current.Store(first)
+	c.spare, err = newConnection(cfg)
+	return c, err
+}
+
+func (c *client) disconnect() {
+	c.current.Load().close()
+	c.spare.close()
 }
 
 func (c *client) get(ctx context.Context) (record, error) {
-	r, err := c.attempt(ctx, func(ctx context.Context) (*coordinationv1.Lease, error) {
-		return c.leases.Get(ctx, c.name, metav1.GetOptions{})
+	return c.hedge(ctx, c.sendGet, c.sendGet)
+}
+
+func (c *client) create(ctx context.Context, lease *coordinationv1.Lease) (record, error) {
+	return c.write(ctx, lease, c.sendCreate)
+}
+
+func (c *client) update(ctx context.Context, lease *coordinationv1.Lease) (record, error) {
+	return c.write(ctx, lease, c.sendUpdate)
+}
+
+func (c *client) sendGet(ctx context.Context, conn *connection) (record, error) {
+	r, err := conn.send(ctx, func(ctx context.Context, leases typedv1.LeaseInterface) (*coordinationv1.Lease, error) {
+		return leases.Get(ctx, c.cfg.Name, metav1.GetOptions{})
 	})
 	if apierrors.IsNotFound(err) {
 		return record{}, nil
@@ -64,20 +66,17 @@ func (c *client) get(ctx context.Context) (record, error) {
 	return r, c.explain("get", err)
 }
 
-func (c *client) create(ctx context.Context, lease *coordinationv1.Lease) (record, error) {
-	verb := "create"
-	r, err := c.attempt(ctx, func(ctx context.Context) (*coordinationv1.Lease, error) {
-		stored, postErr := c.leases.Create(ctx, lease, metav1.CreateOptions{})
+func (c *client) sendCreate(ctx context.Context, conn *connection, lease *coordinationv1.Lease) (record, error) {
+	r, err := conn.send(ctx, func(ctx context.Context, leases typedv1.LeaseInterface) (*coordinationv1.Lease, error) {
+		stored, postErr := leases.Create(ctx, lease, metav1.CreateOptions{})
 		if !apierrors.IsForbidden(postErr) {
 			return stored, postErr
 		}
 		// A rule with resourceNames never matches a POST, whose URL has no name.
 		// A PUT creates too, and without a resourceVersion it cannot overwrite.
-		stored, err := c.leases.Update(ctx, lease, metav1.UpdateOptions{})
+		stored, err := leases.Update(ctx, lease, metav1.UpdateOptions{})
 		switch {
-		case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "cannot update"):
-			verb = "update" // Whether create is missing too shows only once that is granted.
-		case apierrors.IsForbidden(err):
+		case apierrors.IsForbidden(err) && (missingVerb(postErr) == "" || givesNoReason(err)):
 			return nil, postErr
 		case apierrors.IsInvalid(err) && apierrors.HasStatusCause(err, metav1.CauseTypeFieldValueInvalid):
 			return nil, errStale
@@ -87,12 +86,12 @@ func (c *client) create(ctx context.Context, lease *coordinationv1.Lease) (recor
 	if apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err) {
 		err = errStale
 	}
-	return r, c.explain(verb, err)
+	return r, c.explain("create", err)
 }
 
-func (c *client) update(ctx context.Context, lease *coordinationv1.Lease) (record, error) {
-	r, err := c.attempt(ctx, func(ctx context.Context) (*coordinationv1.Lease, error) {
-		return c.leases.Update(ctx, lease, metav1.UpdateOptions{})
+func (c *client) sendUpdate(ctx context.Context, conn *connection, lease *coordinationv1.Lease) (record, error) {
+	r, err := conn.send(ctx, func(ctx context.Context, leases typedv1.LeaseInterface) (*coordinationv1.Lease, error) {
+		return leases.Update(ctx, lease, metav1.UpdateOptions{})
 	})
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		err = errStale
@@ -103,37 +102,42 @@ func (c *client) update(ctx context.Context, lease *coordinationv1.Lease) (recor
 // watch starts from whatever the server has cached: that is never too old to
 // resume from, and the elector orders what it receives by version anyway.
 func (c *client) watch(ctx context.Context, lifetime time.Duration) (watch.Interface, error) {
-	w, err := c.leases.Watch(ctx, metav1.ListOptions{
-		FieldSelector:   fields.OneTermEqualSelector("metadata.name", c.name).String(),
-		ResourceVersion: "0",
-		TimeoutSeconds:  new(int64(lifetime / time.Second)),
+	w, err := withRetryAfter(ctx, func(ctx context.Context) (watch.Interface, error) {
+		return c.current.Load().leases.Watch(ctx, metav1.ListOptions{
+			FieldSelector:   fields.OneTermEqualSelector("metadata.name", c.cfg.Name).String(),
+			ResourceVersion: "0",
+			TimeoutSeconds:  new(int64(lifetime / time.Second)),
+		})
 	})
 	return w, c.explain("watch", err)
 }
 
-func (c *client) attempt(ctx context.Context, request func(context.Context) (*coordinationv1.Lease, error)) (record, error) {
-	ctx, cancel := context.WithTimeout(ctx, c.timeout)
-	defer cancel()
-	lease, err := request(ctx)
+// explain names the request that failed, and the RBAC rule if that is what it lacks.
+func (c *client) explain(verb string, err error) error {
 	if err == nil {
-		return recordOf(lease), nil
+		return nil
 	}
-	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		// HTTP/2 would reset only the stream, and reuse a dead connection for 45s.
-		c.disconnect()
+	if missing := missingVerb(err); missing != "" {
+		err = fmt.Errorf("needs the verb %q, as in the rule "+
+			"{apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [%s], verbs: [get, create, update, watch]}: %w",
+			missing, c.cfg.Name, err)
 	}
-	return record{}, err
+	return fmt.Errorf("%s Lease %s/%s: %w", verb, c.cfg.Namespace, c.cfg.Name, err)
 }
 
-// explain names the request that failed, and for a 403 the rule that allows it.
-func (c *client) explain(verb string, err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case apierrors.IsForbidden(err) && !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
-		return fmt.Errorf("%s Lease %s/%s: needs the verb %q, as in the rule "+
-			"{apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [%s], verbs: [get, create, update, watch]}: %w",
-			verb, c.namespace, c.name, verb, c.name, err)
+// Quotas and admission policies answer 403 too. Only the words tell the authorizer's apart.
+var unauthorized = regexp.MustCompile(`is forbidden: User ".*" cannot ([a-z]+) resource "`)
+
+// missingVerb returns the verb that the authorizer refused, or "" if it did not.
+func missingVerb(err error) string {
+	if !apierrors.IsForbidden(err) {
+		return ""
 	}
-	return fmt.Errorf("%s Lease %s/%s: %w", verb, c.namespace, c.name, err)
+	if match := unauthorized.FindStringSubmatch(err.Error()); match != nil {
+		return match[1]
+	}
+	return ""
 }
+
+// givesNoReason recognises the 403 for a PUT that would create, without the verb create.
+func givesNoReason(err error) bool { return strings.HasSuffix(err.Error(), "is forbidden: ") }

@@ -45,8 +45,8 @@ func clientWithLongTimeout(t *testing.T, cfg *rest.Config) *client {
 	return newElector(t, Config{RESTConfig: cfg, RenewDeadline: 2 * testenv.Timeout, LeaseDuration: time.Hour}).client
 }
 
-// connection asks an echoServer which connection the client is using.
-func connection(t *testing.T, c *client) types.UID {
+// connectionID asks an echoServer which connection the client is using.
+func connectionID(t *testing.T, c *client) types.UID {
 	t.Helper()
 	r, err := c.get(t.Context())
 	if err != nil {
@@ -62,7 +62,7 @@ func TestClientSharesNothingWithItsRESTConfig(t *testing.T) {
 		t.Fatal(err)
 	}
 	cfg.RateLimiter = exhausted{}
-	if connection(t, clientWithLongTimeout(t, cfg)) == other.UID {
+	if connectionID(t, clientWithLongTimeout(t, cfg)) == other.UID {
 		t.Error("the elector used another client's connection")
 	}
 	if cfg.RateLimiter == nil || cfg.Dial != nil || cfg.QPS != 0 {
@@ -75,16 +75,29 @@ type exhausted struct{ flowcontrol.RateLimiter }
 
 func (exhausted) Wait(context.Context) error { return errors.New("the shared rate limit is used up") }
 
+// timesOut is a context whose deadline passes when it is cancelled.
+type timesOut struct{ context.Context }
+
+func (c timesOut) Err() error {
+	if c.Context.Err() != nil {
+		return context.DeadlineExceeded
+	}
+	return nil
+}
+
 func TestConnectionThatTimedOutIsNotReused(t *testing.T) {
 	c := clientWithLongTimeout(t, echoServer(t))
-	first := connection(t, c)
-	if connection(t, c) != first {
+	first := connectionID(t, c)
+	if connectionID(t, c) != first {
 		t.Fatal("a sound connection was not reused")
 	}
-	short := *c
-	short.timeout = time.Millisecond
-	if _, err := short.attempt(t.Context(), func(ctx context.Context) (*coordinationv1.Lease, error) {
-		<-ctx.Done()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	if _, err := c.current.Load().send(timesOut{ctx}, func(ctx context.Context, leases typedv1.LeaseInterface) (*coordinationv1.Lease, error) {
+		if _, err := leases.Get(ctx, "lease", metav1.GetOptions{}); err != nil {
+			t.Error(err)
+		}
+		cancel()
 		return nil, ctx.Err()
 	}); !errors.Is(err, context.DeadlineExceeded) {
 		t.Fatalf("got %v", err)

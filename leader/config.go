@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"os"
 	"strings"
 	"time"
@@ -15,6 +16,7 @@ import (
 	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/keelson/keelson/internal/backoff"
 	"github.com/keelson/keelson/internal/task"
 )
 
@@ -23,8 +25,8 @@ import (
 type Config struct {
 	// RESTConfig says how to reach the API server. It is copied, and the elector
 	// gets a connection and a rate limiter of its own, so that other traffic
-	// cannot starve renewals. A connection that times out is replaced, unless
-	// RESTConfig.Transport is set and so owns the connections.
+	// cannot starve renewals. Beside a slow request it tries a second
+	// connection, unless RESTConfig.Transport is set and so owns the connections.
 	RESTConfig *rest.Config
 
 	// Client is used as it is, instead of RESTConfig. It is meant for tests;
@@ -40,24 +42,26 @@ type Config struct {
 	Identity string
 
 	// LeaseDuration is how long others wait after the last renewal before they
-	// take over. It must exceed RenewDeadline by at least RetryPeriod, and the
-	// difference is the time that work has to stop. The default is 15s.
+	// take over. It must exceed RenewDeadline, and the difference is the time
+	// that work has to stop: under RetryPeriod, New warns. The default is 15s.
 	//
 	// A Lease holds whole seconds, so the duration that others see is rounded
 	// up, and is at least a second more than RenewDeadline.
 	LeaseDuration time.Duration
 
 	// RenewDeadline is how long a term lasts after its last acknowledged write
-	// was sent. It must be at least twice RetryPeriod. One request may take half
-	// of RenewDeadline minus RetryPeriod. The default is 10s.
+	// was sent. It must exceed 1.2 times RetryPeriod, as for client-go. A leader
+	// keeps its term while requests take under half of it. The default is 10s.
 	RenewDeadline time.Duration
 
 	// RetryPeriod is the time between renewals, and between a standby's polls
-	// when it has no watch. The default is 2s.
+	// when it has no watch. If it is over half of RenewDeadline, renewals come
+	// at that half instead, to leave room for a retry. The default is 2s.
 	RetryPeriod time.Duration
 
-	// StopTimeout is how long work may outlive its term before Run returns
-	// [ErrStuck]. The default is 30s; a negative value waits forever.
+	// StopTimeout is how long work may outlive its term, or a call of a hook or
+	// of Logger may take, before Run returns [ErrStuck]. The default is 30s; a
+	// negative value waits forever.
 	StopTimeout time.Duration
 
 	// SkipCreateHold lets the elector lead as soon as it has created the Lease.
@@ -75,7 +79,7 @@ type Config struct {
 
 const (
 	maxIdentity      = 253
-	maxLeaseDuration = 24 * time.Hour
+	maxLeaseDuration = (math.MaxInt32 - 1) * time.Second // what a Lease can hold
 	minRetryPeriod   = time.Millisecond
 	podNamespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
 )
@@ -141,20 +145,36 @@ func (c *Config) completeTimings() error {
 		return fmt.Errorf("Config.RetryPeriod (%v) must be at least %v", c.RetryPeriod, minRetryPeriod)
 	case c.LeaseDuration < 0 || c.LeaseDuration > maxLeaseDuration:
 		return fmt.Errorf("Config.LeaseDuration (%v) must be positive and at most %v", c.LeaseDuration, maxLeaseDuration)
-	case c.RenewDeadline/2 < c.RetryPeriod:
-		return fmt.Errorf("Config.RenewDeadline (%v) must be at least twice RetryPeriod (%v), to leave time to retry a renewal",
-			c.RenewDeadline, c.RetryPeriod)
-	case c.LeaseDuration-c.RenewDeadline < c.RetryPeriod:
-		return fmt.Errorf("Config.LeaseDuration (%v) must exceed RenewDeadline (%v) by at least RetryPeriod (%v), to leave work time to stop",
-			c.LeaseDuration, c.RenewDeadline, c.RetryPeriod)
+	case c.RenewDeadline <= 0 || c.RenewDeadline-c.RetryPeriod <= c.RetryPeriod/5:
+		return fmt.Errorf("Config.RenewDeadline (%v) must exceed 1.2 times RetryPeriod (%v)", c.RenewDeadline, c.RetryPeriod)
+	case c.LeaseDuration <= c.RenewDeadline:
+		return fmt.Errorf("Config.LeaseDuration (%v) must exceed RenewDeadline (%v), to leave work time to stop",
+			c.LeaseDuration, c.RenewDeadline)
 	}
 	return nil
 }
 
-// requestTimeout is half of what is left of a term when a renewal falls due, so
-// that one request that hangs leaves as much again for a new connection.
-func (c *Config) requestTimeout() time.Duration {
-	return (c.RenewDeadline - c.RetryPeriod) / 2
+// warnOfThinMargins logs the timings that are accepted, but leave little room.
+func (c *Config) warnOfThinMargins(log *slog.Logger) {
+	if c.renewInterval() < c.RetryPeriod {
+		log.Warn("thin margin: RetryPeriod leaves no room to retry a renewal within RenewDeadline, so renewals come sooner",
+			"retry_period", c.RetryPeriod, "renew_deadline", c.RenewDeadline, "renew_every", c.renewInterval())
+	}
+	if margin := c.LeaseDuration - c.RenewDeadline; margin < c.RetryPeriod {
+		log.Warn("thin margin: after a loss, work has only LeaseDuration minus RenewDeadline to stop before a standby may lead",
+			"margin", margin)
+	}
+}
+
+// renewInterval is the time from one write to the renewal that follows it.
+func (c *Config) renewInterval() time.Duration { return min(c.RetryPeriod, c.RenewDeadline/2) }
+
+// requestTimeout is what is left of a term when a renewal falls due.
+func (c *Config) requestTimeout() time.Duration { return c.RenewDeadline - c.renewInterval() }
+
+// retryDelay is the wait after the given number of failed requests in a row.
+func (c *Config) retryDelay(failures int) time.Duration {
+	return backoff.Delay(failures, c.renewInterval()/16, c.renewInterval()/2)
 }
 
 // publishedSeconds is the duration written to the Lease. client-go compares

@@ -3,7 +3,8 @@
 //
 // Permission to work is a context. [Elector.Run] calls a function once per
 // term with a context that ends when the term does, waits for it to return,
-// and campaigns again. The process never has to exit to be safe.
+// and campaigns again. The process never has to exit to be safe. A leader that
+// cannot do its work calls [StepDown], so that a standby can try.
 //
 // Terms do not overlap on expiry, release or deletion of the Lease, provided
 // that the replicas use equal timings and their clocks run. Three things can

@@ -66,9 +66,11 @@ func TestTermIsCountedFromTheSendNotTheReply(t *testing.T) {
 func TestBlockedHookCannotProlongATerm(t *testing.T) {
 	simulate(t, func(t *testing.T, c *cluster) {
 		a, b := c.pair(func(cfg *leader.Config) {
-			cfg.Hooks.Renewed = func(leader.Renewal) { time.Sleep(time.Hour) }
+			cfg.Hooks.Renewed = func(leader.Renewal) { <-t.Context().Done() }
 		})
-		c.wantLeaderAfter(retryPeriod+leaseDuration, b)
+		advance(retryPeriod + time.Second)
+		a.api.BlackHole()
+		c.wantLeaderAfter(leaseDuration-time.Second, b)
 		wantCause(t, a.onlyTerm(), leader.ErrExpired)
 	})
 }

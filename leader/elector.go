@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/internal/task"
+	"github.com/keelson/keelson/internal/termcheck"
 )
 
 // An Elector is one candidate for one Lease. Its methods are safe for
@@ -19,7 +20,7 @@ import (
 type Elector struct {
 	cfg      Config
 	identity string
-	log      *slog.Logger
+	logger   *slog.Logger // a Run logs through its observers instead
 	client   *client
 
 	running        atomic.Bool
@@ -31,8 +32,10 @@ type Elector struct {
 	readErr, writeErr error
 	stuck             error
 
-	mu     sync.Mutex // guards status
-	status Status
+	mu      sync.Mutex // guards what follows, which only the Run in progress changes
+	status  Status
+	sitOut  sitOut
+	history termcheck.History
 }
 
 // New checks cfg and returns an elector. It makes no request and starts nothing.
@@ -40,20 +43,21 @@ func New(cfg Config) (*Elector, error) {
 	if err := cfg.complete(); err != nil {
 		return nil, fmt.Errorf("leader: %w", err)
 	}
-	client, err := newClient(&cfg)
-	if err != nil {
+	e := &Elector{cfg: cfg, identity: cfg.Identity + "_" + strings.ToLower(rand.Text()[:12])}
+	var err error
+	if e.client, err = newClient(&e.cfg); err != nil {
 		return nil, fmt.Errorf("leader: %w", err)
 	}
-	e := &Elector{cfg: cfg, client: client, identity: cfg.Identity + "_" + strings.ToLower(rand.Text()[:12])}
-	e.log = cfg.Logger.With("lease", cfg.Namespace+"/"+cfg.Name, "identity", e.identity)
+	e.logger = cfg.Logger.With("lease", cfg.Namespace+"/"+cfg.Name, "identity", e.identity)
+	cfg.warnOfThinMargins(e.logger)
 	e.view = view{cfg: &e.cfg, identity: e.identity}
 	return e, nil
 }
 
 // Run campaigns for the Lease and calls lead once per term, with a context that
-// ends when the term does; [context.Cause] says why. After a loss it waits for
-// lead to return and campaigns again. Outages and missing permissions do not
-// end Run: they are logged and shown by [Elector.Status].
+// ends when the term does; [context.Cause] says why. After a loss or a [StepDown]
+// it waits for lead to return and campaigns again. Outages and missing permissions
+// do not end Run: they are logged and shown by [Elector.Status].
 //
 // When ctx ends, Run cancels lead, keeps renewing until it has returned,
 // releases the Lease, and returns nil. Run may then be called again, but not
@@ -61,8 +65,9 @@ func New(cfg Config) (*Elector, error) {
 // unless it is terminal. If lead returns unprompted, Run releases the Lease and
 // returns that result.
 //
-// If lead outlives its term by StopTimeout, or reports stuck work of its own,
-// Run returns [ErrStuck] and leaves the Lease to expire. So does every later call.
+// If lead outlives its term by StopTimeout or reports stuck work of its own, or if
+// a hook takes that long, Run returns [ErrStuck] and leaves the Lease to expire. So
+// does every later call.
 func (e *Elector) Run(ctx context.Context, lead func(context.Context) error) error {
 	if lead == nil {
 		return errors.New("leader: Run needs a function to call")
@@ -76,29 +81,74 @@ func (e *Elector) Run(ctx context.Context, lead func(context.Context) error) err
 	}
 
 	c := newCampaign(e)
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(c.observers.stuck, func() { cancel(context.Cause(c.observers.stuck)) })()
+	cancelled := ctx.Err
+	ctx, scope := task.EnterLayer(ctx, func(time.Duration) error { return nil }, func() bool {
+		return cancelled() != nil && !c.working.Load() && e.cfg.StopTimeout >= 0
+	})
+
+	err := c.run(ctx, lead)
+	if report := c.await(); report != nil && !errors.Is(err, ErrStuck) {
+		err = errors.Join(report, err)
+	}
+	if errors.Is(err, ErrStuck) {
+		e.stuck = err
+	}
+	scope.Leave(err)
+	return err
+}
+
+// run serves terms until ctx ends or the work's result is final.
+func (c *campaign) run(ctx context.Context, lead func(context.Context) error) error {
 	// The watch outlasts ctx, because the drain and the release do.
 	watchCtx, stopWatching := context.WithCancel(context.WithoutCancel(ctx))
 	var watching sync.WaitGroup
 	watching.Go(func() { c.watcher.run(watchCtx) })
-	defer e.client.disconnect()
+	defer c.client.disconnect()
 	defer watching.Wait()
 	defer stopWatching()
 
-	var err error
-	for final := false; !final; {
+	for c.observers.stuck.Err() == nil {
 		t := c.acquire(ctx)
-		if t == nil {
-			break
+		final, err := t == nil, error(nil)
+		if t != nil {
+			final, err = c.serve(ctx, t, lead)
 		}
-		final, err = c.serve(ctx, t, lead)
+		//mutant:false Stuck work is never followed by a release.
+		if errors.Is(err, ErrStuck) || c.observers.stuck.Err() != nil {
+			return err
+		}
+		if t != nil && !t.steppedDown() {
+			c.setSitOut(sitOut{}) // The row of step-downs is over.
+		}
+		switch {
+		case t != nil && t.steppedDown():
+			c.giveWay(ctx, t)
+		case final || ctx.Err() != nil:
+			c.release(ctx)
+		}
+		if final || ctx.Err() != nil {
+			return err
+		}
+		c.termEnded.Wait(c.observers.stuck.Done())
 	}
-	//mutant:false Stuck work is never followed by a release.
-	if errors.Is(err, ErrStuck) {
-		e.stuck = err
-		return err
-	}
-	c.release(ctx)
-	return err
+	return nil
+}
+
+// giveWay releases the Lease after a step-down, and begins the sit-out.
+func (c *campaign) giveWay(ctx context.Context, t *term) {
+	released := c.release(ctx)
+	next := c.sitOut.next(&c.cfg, time.Since(t.started), released, context.Cause(t.ctx), time.Now())
+	c.setSitOut(next)
+	c.log.Info("sitting out, so that a standby can lead", "for", next.length)
+}
+
+func (c *campaign) setSitOut(s sitOut) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.sitOut = s
 }
 
 // Guard returns [Elector.Run] with its function filled in, so that it nests
@@ -120,17 +170,16 @@ func (c *campaign) serve(ctx context.Context, t *term, lead func(context.Context
 	defer keeping.Wait()
 	defer stopKeeping()
 
-	// Whatever blocks here, a log or a hook too, must not keep the Lease forever.
+	c.working.Store(true)
 	work := task.Start(t.ctx, "the leader's work", func(ctx context.Context) error {
 		c.log.Info("term started", "token", t.token)
-		if hook := c.cfg.Hooks.TermStarted; hook != nil {
-			hook(TermStart{Token: t.token})
-		}
-		if t.Check() != nil { // The log or the hook took the whole term.
+		notify(c.termStarted, c.cfg.Hooks.TermStarted, TermStart{Token: t.token})
+		c.termStarted.Wait(c.observers.stuck.Done())
+		if t.Check() != nil || c.observers.stuck.Err() != nil { // The hook took the whole term.
 			return nil
 		}
 		return lead(ctx)
-	}, func() bool { return ctx.Err() != nil || t.Check() != nil })
+	}, func() bool { return ctx.Err() != nil || t.Check() != nil || c.observers.stuck.Err() != nil })
 
 	select {
 	case <-t.ctx.Done():
@@ -148,12 +197,12 @@ func (c *campaign) serve(ctx context.Context, t *term, lead func(context.Context
 	c.log.Log(ctx, level, "term ended", "token", t.token, "cause", cause, "lasted", ended.Sub(t.started))
 
 	final, err = work.Wait(c.cfg.StopTimeout, c.log)
+	c.working.Store(false)
+	t.lose(cause)
 	if errors.Is(err, ErrStuck) {
 		abort()
 	}
 	stopKeeping()
-	if hook := c.cfg.Hooks.TermEnded; hook != nil {
-		hook(TermEnd{Token: t.token, Cause: cause, Duration: ended.Sub(t.started), Drain: time.Since(ended)})
-	}
+	notify(c.termEnded, c.cfg.Hooks.TermEnded, TermEnd{Token: t.token, Cause: cause, Duration: ended.Sub(t.started), Drain: time.Since(ended)})
 	return final, err
 }

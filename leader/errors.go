@@ -20,10 +20,16 @@ var (
 	ErrDeleted = fmt.Errorf("%w: the Lease was deleted", ErrNotLeader)
 	// ErrDeposed means that the Lease names another holder, or none.
 	ErrDeposed = fmt.Errorf("%w: the Lease changed hands", ErrNotLeader)
+	// ErrRestored means that the Lease's resourceVersion fell, so the cluster's
+	// storage was restored from a backup.
+	ErrRestored = fmt.Errorf("%w: the cluster's storage was restored", ErrNotLeader)
+	// ErrSteppedDown means that the term was ended by [StepDown].
+	ErrSteppedDown = fmt.Errorf("%w: it stepped down", ErrNotLeader)
 )
 
 // ErrStuck matches the terminal error that Run returns when work outlives its
-// term by StopTimeout. The work is still running, so the program should exit.
+// term by StopTimeout, or a hook takes that long. It is still running, so the
+// program should exit.
 // It is the same value in every Keelson package.
 var ErrStuck = task.ErrStuck
 

@@ -4,7 +4,10 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
+	"net/http/httptrace"
+	"sync/atomic"
 
 	"github.com/keelson/keelson/internal/termcheck"
 )
@@ -14,22 +17,46 @@ import (
 // unless they ask to upgrade the connection. Other requests are refused outside a
 // term, or if their context belongs to one that has ended, and are aborted when
 // the term ends. The error matches [ErrNotLeader]. An aborted request may still
-// take effect; see [Token].
+// take effect; see [Token]. An upgraded connection, as for exec, attach or
+// port-forward, is closed when the term ends.
 //
 // Use it for clients that do leader work, as in restConfig.Wrap(elector.Fence),
 // and not for those that serve health checks or authentication, which a standby
 // needs too. Wrap after [New], or a copy: the elector cannot campaign through
 // its own fence. A nil next means [http.DefaultTransport].
 func (e *Elector) Fence(next http.RoundTripper) http.RoundTripper {
-	if next == nil {
-		next = http.DefaultTransport
+	return &fence{elector: e, next: orDefault(next)}
+}
+
+// FenceThroughDrain is like [Elector.Fence], but after a shutdown or a [StepDown] it
+// lets the work write until it has returned, for as long as the Lease is still
+// being renewed. A loss of the Lease stops writes at once.
+//
+// Use it where a cancelled reconcile records its progress. That last write needs a
+// context that is not cancelled, such as one from [context.WithoutCancel].
+func (e *Elector) FenceThroughDrain(next http.RoundTripper) http.RoundTripper {
+	return &fence{elector: e, next: orDefault(next), throughDrain: true}
+}
+
+func orDefault(rt http.RoundTripper) http.RoundTripper {
+	if rt == nil {
+		return http.DefaultTransport
 	}
-	return &fence{elector: e, next: next}
+	return rt
 }
 
 type fence struct {
-	elector *Elector
-	next    http.RoundTripper
+	elector      *Elector
+	next         http.RoundTripper
+	throughDrain bool
+}
+
+// permission returns the context of t within which writes may pass.
+func (f *fence) permission(t *term) context.Context {
+	if f.throughDrain {
+		return t.held
+	}
+	return t.ctx
 }
 
 // WrappedRoundTripper lets client-go reach the transport underneath.
@@ -43,7 +70,7 @@ func (f *fence) CloseIdleConnections() {
 func (f *fence) RoundTrip(req *http.Request) (*http.Response, error) {
 	switch req.Method {
 	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
-		if req.Header.Get("Upgrade") == "" { // A WebSocket, as for pod exec, starts with a GET.
+		if !asksToUpgrade(req) { // A WebSocket, as for pod exec, starts with a GET.
 			return f.next.RoundTrip(req)
 		}
 	}
@@ -56,8 +83,13 @@ func (f *fence) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, fmt.Errorf("%s refused: %w", req.Method, err)
 	}
 
+	permission := f.permission(t)
 	ctx, cancel := context.WithCancelCause(req.Context())
-	stop := context.AfterFunc(t.ctx, func() { cancel(t.Check()) })
+	stop := context.AfterFunc(permission, func() { cancel(t.check(permission)) })
+	var dialed atomic.Pointer[net.Conn]
+	if asksToUpgrade(req) {
+		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { dialed.Store(&got.Conn) }})
+	}
 	finish := func() {
 		stop()
 		cancel(nil)
@@ -65,10 +97,14 @@ func (f *fence) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := f.next.RoundTrip(req.WithContext(ctx))
 	if err != nil {
 		finish()
-		if ended := t.Check(); ended != nil {
+		if ended := t.check(permission); ended != nil {
 			return nil, fmt.Errorf("%s aborted, and may have taken effect: %w", req.Method, ended)
 		}
 		return nil, err
+	}
+
+	if _, writable := resp.Body.(io.Writer); resp.StatusCode == http.StatusSwitchingProtocols && !writable {
+		f.closeStream(t, valueOf(dialed.Load()))
 	}
 
 	// The request lasts until its body is closed.
@@ -76,7 +112,7 @@ func (f *fence) RoundTrip(req *http.Request) (*http.Response, error) {
 	case nil:
 		finish()
 	case io.ReadWriteCloser: // An upgraded connection, which no context can end.
-		stopClosing := context.AfterFunc(t.ctx, func() { _ = body.Close() })
+		stopClosing := context.AfterFunc(permission, func() { _ = body.Close() })
 		resp.Body = fencedConn{Writer: body, fencedBody: fencedBody{body, func() { stopClosing(); finish() }}}
 	default:
 		resp.Body = fencedBody{body, finish}
@@ -84,18 +120,37 @@ func (f *fence) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, nil
 }
 
+// closeStream arranges to close a connection that the transport has upgraded and kept.
+func (f *fence) closeStream(t *term, dialed net.Conn) {
+	if dialed == nil {
+		dialed = spdyConn(f.next)
+	}
+	if dialed == nil {
+		f.elector.logger.Warn("the fence cannot reach this stream's connection, so only its context will end it",
+			"transport", fmt.Sprintf("%T", f.next))
+		return
+	}
+	t.closeAfter(f.permission(t), dialed)
+}
+
 // admit returns the term under which a request with ctx may be sent.
 func (f *fence) admit(ctx context.Context) (*term, error) {
-	if own := termcheck.From(ctx); own != nil {
-		if err := own.Check(); err != nil {
-			return nil, err
-		}
+	var err error
+	switch own := termcheck.From(ctx).(type) {
+	case nil:
+	case *term:
+		err = own.check(f.permission(own))
+	default:
+		err = own.Check()
+	}
+	if err != nil {
+		return nil, err
 	}
 	t := f.elector.term.Load()
 	if t == nil {
 		return nil, ErrNotLeader
 	}
-	return t, t.Check()
+	return t, t.check(f.permission(t))
 }
 
 type fencedBody struct {

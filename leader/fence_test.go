@@ -119,3 +119,40 @@ func TestFenceClosesUpgradedConnections(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyFenceThroughDrainAdmitsALastWrite(t *testing.T) {
+	for name, test := range map[string]struct {
+		end  func(*cluster, *replica)
+		want error
+	}{
+		"a shutdown":  {func(_ *cluster, a *replica) { a.run.Cancel() }, nil},
+		"a step-down": {func(_ *cluster, a *replica) { a.stepDown() }, nil},
+		"a loss":      {func(c *cluster, _ *replica) { c.deleteLease() }, leader.ErrDeleted},
+		"a loss in the drain": {func(_ *cluster, a *replica) {
+			a.run.Cancel()
+			a.api.BlackHole()
+		}, leader.ErrExpired},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(t *testing.T, c *cluster) {
+				a := c.replica(skipHold).start()
+				a.setDrain(leaseDuration + time.Second)
+				ctx := context.WithoutCancel(a.onlyTerm().ctx)
+				inFlight := testenv.Go(t, func(context.Context) error { return request(ctx, a.FenceThroughDrain(hanging), "PUT") })
+				advance(0)
+				test.end(c, a)
+				advance(leaseDuration)
+				if err := request(ctx, a.Fence(accepting), "PUT"); !errors.Is(err, leader.ErrNotLeader) {
+					t.Errorf("Fence: %v", err)
+				}
+				if err := request(ctx, a.FenceThroughDrain(accepting), "PUT"); !errors.Is(err, test.want) || inFlight.Returned() != (test.want != nil) {
+					t.Errorf("FenceThroughDrain: %v; the write in flight has ended: %v", err, inFlight.Returned())
+				}
+				advance(time.Second)
+				if err := request(ctx, a.FenceThroughDrain(accepting), "PUT"); !errors.Is(err, leader.ErrNotLeader) || !inFlight.Returned() {
+					t.Errorf("after the drain: %v", err)
+				}
+			})
+		})
+	}
+}

@@ -245,7 +245,14 @@ type spy struct {
 }
 
 func spyOn(before func(verb string, lease *coordinationv1.Lease)) func(*leader.Config) {
-	return func(cfg *leader.Config) { cfg.Client = spy{cfg.Client.Leases("ns"), before} }
+	var mu sync.Mutex // A slow request has a second beside it.
+	return func(cfg *leader.Config) {
+		cfg.Client = spy{cfg.Client.Leases("ns"), func(verb string, lease *coordinationv1.Lease) {
+			mu.Lock()
+			defer mu.Unlock()
+			before(verb, lease)
+		}}
+	}
 }
 
 func (s spy) Leases(string) typedv1.LeaseInterface { return s }

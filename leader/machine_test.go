@@ -8,6 +8,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"pgregory.net/rapid"
+
+	"github.com/keelson/keelson/leader"
 )
 
 // TestElectionUnderRandomFaults checks, through the cluster, that terms never
@@ -57,7 +59,16 @@ func TestElectionUnderRandomFaults(t *testing.T) {
 						r.api.Heal()
 					}
 				},
-				"delete":     func(*rapid.T) { c.deleteLease() },
+				"delete": func(*rapid.T) { c.deleteLease() },
+				"step down": func(*rapid.T) {
+					if r := c.worker(); r != nil {
+						terms := r.history()
+						leader.StepDown(terms[len(terms)-1].ctx, errBroken)
+					}
+				},
+				"throttle": func(t *rapid.T) {
+					some(t).api.Fail(apierrors.NewTooManyRequests("busy", rapid.IntRange(0, 60).Draw(t, "seconds")))
+				},
 				"slow drain": func(t *rapid.T) { some(t).setDrain(upTo(t, leaseDuration-renewDeadline)) },
 				"run again": func(t *rapid.T) {
 					r := some(t)

@@ -12,56 +12,54 @@ var errCoordinated = errors.New("the Lease has spec.strategy set, so the API ser
 
 // report sets or clears readErr or writeErr. It logs when an error begins, changes
 // its kind or ends, and not at every retry.
-func (e *Elector) report(current *error, err error) {
+func (c *campaign) report(current *error, err error) {
 	before := *current
 	if before == nil && err == nil {
 		return
 	}
 	*current = err
-	e.publish()
+	c.publish()
 	switch {
 	case err == nil:
-		if e.readErr == nil && e.writeErr == nil {
-			e.log.Info("the Lease can be used again")
+		if c.readErr == nil && c.writeErr == nil {
+			c.log.Info("the Lease can be used again")
 		}
 	case before == nil || apierrors.ReasonForError(before) != apierrors.ReasonForError(err):
-		e.log.Warn("cannot use the Lease, and will keep trying", "err", err)
+		c.log.Warn("cannot use the Lease, and will keep trying", "err", err)
 	}
 }
 
 // refused reports whether the server has said no, as opposed to not answering.
-func (e *Elector) refused() bool {
-	err := cmp.Or(e.readErr, e.writeErr)
+func (c *campaign) refused() bool {
+	err := cmp.Or(c.readErr, c.writeErr)
 	return apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || apierrors.IsNotFound(err)
 }
 
 // announce tells Status, the log and the hooks how the view differs from before.
-func (e *Elector) announce(before record) {
-	e.publish()
-	if e.view.coordinated() && !before.coordinated() {
-		e.log.Warn("will not take the Lease", "err", errCoordinated)
+func (c *campaign) announce(before record) {
+	c.publish()
+	if c.view.coordinated() && !before.coordinated() {
+		c.log.Warn("will not take the Lease", "err", errCoordinated)
 	}
-	from, to := before.holder(), e.view.holder()
+	from, to := before.holder(), c.view.holder()
 	if from == to {
 		return
 	}
-	if to != "" && !e.view.ours() {
-		e.log.Info("standing by", "holder", to)
+	if to != "" && !c.view.ours() {
+		c.log.Info("standing by", "holder", to)
 	}
-	if hook := e.cfg.Hooks.HolderChanged; hook != nil {
-		hook(HolderChange{From: from, To: to})
-	}
+	notify(c.holderChanged, c.cfg.Hooks.HolderChanged, HolderChange{From: from, To: to})
 }
 
-func (e *Elector) publish() {
-	s := Status{Holder: e.view.holder(), Err: cmp.Or(e.readErr, e.writeErr)}
-	if s.Err == nil && e.view.coordinated() {
+func (c *campaign) publish() {
+	s := Status{Holder: c.view.holder(), Err: cmp.Or(c.readErr, c.writeErr)}
+	if s.Err == nil && c.view.coordinated() {
 		s.Err = errCoordinated
 	}
-	if e.view.holding(time.Now()) {
-		s.HoldUntil = e.view.holdUntil
+	if c.view.holding(time.Now()) {
+		s.HoldUntil = c.view.holdUntil
 	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.status = s
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.status = s
 }

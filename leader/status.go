@@ -2,12 +2,15 @@ package leader
 
 import "time"
 
-// Hooks are optional callbacks. They may be called concurrently, and should be
-// quick: one that blocks can cost the elector its term, but cannot prolong it.
+// Hooks are optional callbacks. Different ones may be called concurrently, and they
+// should be quick. A slow one holds up no renewal and no release; up to 1,000 of its
+// calls wait their turn, and further ones are dropped. A call that takes StopTimeout
+// ends Run with [ErrStuck].
 type Hooks struct {
 	// TermStarted is called before a term's work starts.
 	TermStarted func(TermStart)
-	// TermEnded is called once that work has returned or been found stuck.
+	// TermEnded is called once that work has returned or been found stuck. The
+	// next term waits for it.
 	TermEnded func(TermEnd)
 	// Renewed is called after every attempt to renew the Lease.
 	Renewed func(Renewal)
@@ -56,12 +59,20 @@ type Status struct {
 	// Err is what keeps the elector from using the Lease, such as an outage or
 	// a missing permission. The elector keeps trying, and clears it on recovery.
 	Err error
+	// Waiting is why the replica is not doing all of its work, though it can use
+	// the Lease. In a term, it is what a queue, a manager or a barrier waits for,
+	// such as a cache. After a [StepDown], it is the cause and the time to sit out.
+	Waiting error
+	// Restored is when the elector last saw the Lease's resourceVersion fall, which
+	// means that the cluster's storage was restored. It is zero if it never has.
+	Restored time.Time
 }
 
 // Status returns a snapshot. Like [Check], it ends an expired term first.
 func (e *Elector) Status() Status {
 	e.mu.Lock()
 	s := e.status
+	s.Waiting, s.Restored = e.sitOut.reason(time.Now()), e.history.Restored
 	e.mu.Unlock()
 
 	s.Identity = e.identity
@@ -69,7 +80,7 @@ func (e *Elector) Status() Status {
 		s.HoldUntil = time.Time{}
 	}
 	if t := e.term.Load(); t != nil && t.Check() == nil {
-		s.Leading, s.Token, s.Since = true, t.token, t.started
+		s.Leading, s.Token, s.Since, s.Waiting = true, t.token, t.started, t.waiting()
 	}
 	return s
 }

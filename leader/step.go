@@ -1,6 +1,9 @@
 package leader
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // This file is the protocol: from what a campaign knows, it decides the next
 // step. Nothing here waits, reads the clock or changes anything.
@@ -38,6 +41,9 @@ type requests struct {
 	sent      time.Time // when the last write was sent
 	failures  int       // in a row
 	retryAt   time.Time // the end of the backoff after those failures
+
+	throttled      time.Time // when the server last asked us to wait
+	throttledUntil time.Time // and until when
 }
 
 // A situation is everything that the next step depends on.
@@ -47,6 +53,8 @@ type situation struct {
 	now      time.Time
 	watching bool // a watch on the Lease is open
 	refused  bool // the server has said no, as opposed to not answering
+
+	sitOutUntil time.Time // after a step-down, the Lease is left to others until then
 }
 
 // nextToAcquire returns a standby's next step.
@@ -55,6 +63,9 @@ func (s situation) nextToAcquire() step {
 	switch {
 	case s.stale:
 		return s.after(actRead, time.Time{})
+		//mutant:false A replica that stepped down leaves the Lease to a standby.
+	case s.now.Before(s.sitOutUntil):
+		return s.after(actRead, earlier(s.pollAt(), s.sitOutUntil))
 	case v.lease == nil:
 		return s.after(actCreate, time.Time{})
 		//mutant:false The Lease is renewed during the hold.
@@ -71,6 +82,12 @@ func (s situation) nextToAcquire() step {
 
 // nextToKeep returns the next step of a leader, or of one whose work is draining.
 func (s situation) nextToKeep() step {
+	// Retry-After is honoured, but not at the price of the term: one last try comes
+	// shortly before its end.
+	cfg := s.view.cfg
+	if lastTry := s.wrote.Add(cfg.RenewDeadline - cfg.renewInterval()/2); s.throttled.Before(lastTry) {
+		s.throttledUntil = earlier(s.throttledUntil, lastTry)
+	}
 	switch {
 	case s.stale:
 		return s.after(actRead, time.Time{})
@@ -101,15 +118,19 @@ func (s situation) nextToRelease() step {
 	return s.after(actRelease, time.Time{})
 }
 
-// after returns a step that waits for t, and for any backoff.
+// after returns a step that waits for t, and for any backoff or Retry-After.
 func (s situation) after(a action, t time.Time) step {
-	if s.retryAt.After(t) {
-		t = s.retryAt
-	}
-	return step{a, t}
+	return step{a, slices.MaxFunc([]time.Time{t, s.retryAt, s.throttledUntil}, time.Time.Compare)}
 }
 
-func (s situation) renewAt() time.Time { return s.wrote.Add(s.view.cfg.RetryPeriod) }
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}
+
+func (s situation) renewAt() time.Time { return s.wrote.Add(s.view.cfg.renewInterval()) }
 
 // pollAt returns when a standby reads the Lease. A working watch reports a
 // renewal every RetryPeriod, so it polls only when one is overdue.

@@ -47,9 +47,16 @@ func Token(ctx context.Context) (uint64, bool) {
 
 // A term is one stretch of leadership. Its methods are safe for concurrent use,
 // and none waits for I/O.
+//
+// A term that is lost ends both of its contexts at once. One that ends by choice
+// ends ctx first, and held only when its work has drained.
 type term struct {
-	ctx     context.Context
-	cancel  context.CancelCauseFunc
+	ctx        context.Context // permission to work
+	cancel     context.CancelCauseFunc
+	held       context.Context // lasts while no other replica can be leading
+	cancelHeld context.CancelCauseFunc
+
+	elector *Elector
 	outer   termcheck.Term // another elector's term that this one runs within, or nil
 	uid     types.UID
 	holder  string
@@ -58,14 +65,19 @@ type term struct {
 
 	deadline atomic.Pointer[time.Time]
 
-	mu      sync.Mutex // guards timer and failure
+	mu      sync.Mutex // guards what follows
 	timer   *time.Timer
 	failure error // why renewal is failing, for the cause of expiry
+	waits   []*func() error
+	streams []stream
 }
 
+var _ termcheck.Leadership = (*term)(nil)
+
 // newTerm begins the term that the write of r acquired.
-func newTerm(ctx context.Context, r record, deadline time.Time) *term {
+func newTerm(ctx context.Context, e *Elector, r record, deadline time.Time) *term {
 	t := &term{
+		elector: e,
 		outer:   termcheck.From(ctx),
 		uid:     r.uid(),
 		holder:  r.holder(),
@@ -73,6 +85,11 @@ func newTerm(ctx context.Context, r record, deadline time.Time) *term {
 		started: time.Now(),
 	}
 	t.ctx, t.cancel = context.WithCancelCause(termcheck.With(ctx, t))
+	within := context.Background()
+	if outer, ok := t.outer.(*term); ok {
+		within = outer.held
+	}
+	t.held, t.cancelHeld = context.WithCancelCause(within)
 	t.deadline.Store(&deadline)
 
 	t.mu.Lock()
@@ -82,20 +99,32 @@ func newTerm(ctx context.Context, r record, deadline time.Time) *term {
 }
 
 // Check implements termcheck.Term.
-func (t *term) Check() error {
+func (t *term) Check() error { return t.check(t.ctx) }
+
+// checkHeld is Check for the time until the term's work has drained.
+func (t *term) checkHeld() error { return t.check(t.held) }
+
+func (t *term) check(ctx context.Context) error {
 	if t.outer != nil {
 		if err := t.outer.Check(); err != nil {
 			t.end(err)
 		}
 	}
 	//mutant:false Check reads the clock.
-	if t.ctx.Err() == nil && passed(*t.deadline.Load(), time.Now()) {
+	if ctx.Err() == nil && passed(*t.deadline.Load(), time.Now()) {
 		t.expire()
 	}
-	if t.ctx.Err() != nil {
-		return notLeader(context.Cause(t.ctx))
+	if ctx.Err() != nil {
+		return notLeader(context.Cause(ctx))
 	}
 	return nil
+}
+
+// History implements termcheck.Leadership.
+func (t *term) History() termcheck.History {
+	t.elector.mu.Lock()
+	defer t.elector.mu.Unlock()
+	return t.elector.history
 }
 
 // passed compares by the monotonic clock, and then by the wall clock, because
@@ -106,7 +135,7 @@ func passed(deadline, now time.Time) bool {
 
 // extend moves the deadline, unless it has already passed.
 func (t *term) extend(deadline time.Time) {
-	if t.Check() != nil {
+	if t.checkHeld() != nil {
 		return
 	}
 	t.mu.Lock()
@@ -130,10 +159,10 @@ func (t *term) endIfContradicted(r record) {
 	switch {
 	//mutant:false A deletion ends the term.
 	case r.lease == nil || r.uid() != t.uid:
-		t.end(ErrDeleted)
+		t.lose(ErrDeleted)
 		//mutant:false Another holder ends the term.
 	case r.holder() != t.holder:
-		t.end(fmt.Errorf("%w: its holder is now %q", ErrDeposed, r.holder()))
+		t.lose(fmt.Errorf("%w: its holder is now %q", ErrDeposed, r.holder()))
 	}
 }
 
@@ -142,15 +171,19 @@ func (t *term) expire() {
 	failure := t.failure
 	t.mu.Unlock()
 	if failure == nil {
-		t.end(ErrExpired)
+		t.lose(ErrExpired)
 		return
 	}
-	t.end(fmt.Errorf("%w (%s)", ErrExpired, failure.Error()))
+	t.lose(fmt.Errorf("%w (%s)", ErrExpired, failure.Error()))
 }
 
-// end ends the term. The first cause stands.
-func (t *term) end(cause error) {
+// end ends the term, while the Lease stays ours. The first cause stands.
+func (t *term) end(cause error) { t.cancel(cause) }
+
+// lose ends the term, and with it the certainty that nobody else leads.
+func (t *term) lose(cause error) {
 	t.cancel(cause)
+	t.cancelHeld(cause)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.timer.Stop()

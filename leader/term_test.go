@@ -14,7 +14,7 @@ import (
 // pausedTerm returns a term as a process finds it on waking: past its deadline,
 // with a timer that has yet to fire.
 func pausedTerm(ctx context.Context) *term {
-	t := newTerm(ctx, record{}, time.Now().Add(time.Second))
+	t := newTerm(ctx, nil, record{}, time.Now().Add(time.Second))
 	t.timer.Stop()
 	time.Sleep(time.Second)
 	return t
@@ -34,7 +34,7 @@ func TestEveryCheckReadsTheClock(t *testing.T) {
 			return t.ctx.Err() == nil
 		},
 		"an inner term": func(_ *Elector, t *term) bool {
-			return newTerm(t.ctx, record{}, time.Now().Add(time.Hour)).Check() == nil
+			return newTerm(t.ctx, nil, record{}, time.Now().Add(time.Hour)).Check() == nil
 		},
 	} {
 		synctest.Test(t, func(t *testing.T) {
@@ -70,11 +70,11 @@ func TestEitherClockEndsATerm(t *testing.T) {
 		"the host was suspended":   {-time.Hour, time.Hour, ErrExpired},
 		"the wall clock was reset": {time.Hour, -time.Hour, ErrExpired},
 	} {
-		woken := newTerm(t.Context(), record{}, time.Now().Add(time.Hour))
+		woken := newTerm(t.Context(), nil, record{}, time.Now().Add(time.Hour))
 		woken.deadline.Store(new(skewed(t, test.wall, test.monotonic)))
 		if err := Check(woken.ctx); !errors.Is(err, test.want) || !errors.Is(context.Cause(woken.ctx), test.want) {
 			t.Errorf("%s: got %v, want %v", name, err, test.want)
 		}
-		woken.end(nil)
+		woken.lose(nil)
 	}
 }

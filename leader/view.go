@@ -26,6 +26,8 @@ type view struct {
 	// request that timed out.
 	cleared   *types.UID
 	holdUntil time.Time
+
+	rewound bool // the next record comes from a backup
 }
 
 func (v *view) ours() bool { return v.holder() == v.identity }
@@ -46,10 +48,21 @@ func (v *view) claim() {
 	v.cleared, v.holdUntil = new(v.uid()), time.Time{}
 }
 
+// rewind notes that storage has gone back. Whatever the next record says, a later
+// one that was erased may name a leader that is cut off and still working. That
+// cannot be so if we were leading ourselves.
+func (v *view) rewind(leading bool) {
+	v.rewound = true
+	if !leading {
+		v.cleared = nil
+	}
+}
+
 // observe takes in a newer record, and reports whether a hold begins with it.
 func (v *view) observe(r record, now time.Time) (hold bool) {
-	unchanged := r.same(v.record)
-	v.record = r
+	rewound := v.rewound
+	unchanged := r.same(v.record) && !rewound
+	v.record, v.rewound = r, false
 	if unchanged || r.lease == nil {
 		return false
 	}
@@ -82,7 +95,7 @@ func (v *view) observe(r record, now time.Time) (hold bool) {
 		v.takeoverDelay += v.duration
 	}
 	//mutant:false A restored copy of a released Lease is no release.
-	if v.lastUID != "" && v.lastUID != r.uid() {
+	if rewound || v.lastUID != "" && v.lastUID != r.uid() {
 		// It may be an old copy, restored under a leader that is cut off.
 		v.takeoverDelay = max(v.takeoverDelay, v.duration)
 	}

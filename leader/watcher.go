@@ -2,6 +2,7 @@ package leader
 
 import (
 	"context"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/keelson/keelson/internal/alarm"
 	"github.com/keelson/keelson/internal/backoff"
+	"github.com/keelson/keelson/internal/errclass"
 )
 
 const (
@@ -23,8 +25,10 @@ const (
 // nothing depends on an event arriving.
 type watcher struct {
 	e      *Elector
+	log    *slog.Logger
 	latest chan record // the latest event not yet received
 	open   atomic.Bool
+	erased atomic.Uint64 // the last version that we saw before a restore
 
 	mu            sync.Mutex
 	reopen        context.CancelFunc // ends the current watch
@@ -33,8 +37,8 @@ type watcher struct {
 	expectedSince time.Time
 }
 
-func newWatcher(e *Elector) *watcher {
-	return &watcher{e: e, latest: make(chan record, 1), reopen: func() {}}
+func newWatcher(e *Elector, log *slog.Logger) *watcher {
+	return &watcher{e: e, log: log, latest: make(chan record, 1), reopen: func() {}}
 }
 
 func (w *watcher) run(ctx context.Context) {
@@ -42,14 +46,15 @@ func (w *watcher) run(ctx context.Context) {
 	for {
 		started := time.Now()
 		err := w.stream(ctx)
-		wait := backoff.Jitter(period) - time.Since(started)
+		asked, _ := errclass.RetryAfter(err)
+		wait := max(backoff.Jitter(period)-time.Since(started), min(asked, w.e.cfg.LeaseDuration))
 		if apierrors.IsForbidden(err) {
 			wait = max(period, forbiddenRetry)
 			if w.e.watchForbidden.CompareAndSwap(false, true) {
-				w.e.log.Warn("polling the Lease, so handovers are slower", "err", err)
+				w.log.Warn("polling the Lease, so handovers are slower", "err", err)
 			}
 		} else if err != nil && ctx.Err() == nil {
-			w.e.log.Debug("the watch on the Lease failed", "err", err)
+			w.log.Debug("the watch on the Lease failed", "err", err)
 		}
 		if !alarm.Sleep(ctx, wait) {
 			return
@@ -105,6 +110,9 @@ func (w *watcher) deliver(event watch.Event) {
 	w.mu.Lock()
 	w.delivered = r.version
 	w.mu.Unlock()
+	if event.Type == watch.Added && r.version == w.erased.Load() {
+		return // An API server that was not restarted after a restore still has it cached.
+	}
 
 	// A term may begin just after the check below has found none. It then looks in
 	// latest, so the event must be there first; see campaign.begin.
@@ -118,6 +126,15 @@ func (w *watcher) deliver(event watch.Event) {
 	if t := w.e.term.Load(); t != nil && r.version > t.token {
 		//mutant:skip An event ends the term while a request hangs.
 		t.endIfContradicted(r)
+	}
+}
+
+// forget discards what the watch has shown of the history that a restore erased.
+func (w *watcher) forget(lastVersion uint64) {
+	w.erased.Store(lastVersion)
+	select {
+	case <-w.latest:
+	default:
 	}
 }
 

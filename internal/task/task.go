@@ -18,6 +18,10 @@ import (
 // DefaultStopTimeout is the StopTimeout of a Config that sets none.
 const DefaultStopTimeout = 30 * time.Second
 
+// DefaultStartTimeout is how long a leader waits to begin its work, unless told
+// otherwise. It is controller-runtime's CacheSyncTimeout.
+const DefaultStartTimeout = 2 * time.Minute
+
 // A Task is one call of a caller's function, on a goroutine of its own.
 type Task struct {
 	name      string
@@ -75,6 +79,7 @@ func (t *Task) Wait(stopTimeout time.Duration, log *slog.Logger) (final bool, er
 	select {
 	case <-t.done:
 	case <-limit.C:
+		t.scope.AwaitFinishing(t.done)
 		if report := t.scope.Report(stopTimeout); report != nil {
 			return true, report
 		}

@@ -1,5 +1,5 @@
 // Package termcheck carries a leadership term in a context, so that requeue can
-// check the term's clock without importing leader.
+// check the term's clock, or step down, without importing leader.
 //
 // Cancellation alone is not enough. When a paused process wakes, its workers
 // may run before the timer that cancels the term does, and a derived context

@@ -2,7 +2,7 @@ package leadertest
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -117,7 +117,8 @@ func (c *Client) set(change func(*faults)) {
 // authorize is called with the lock held.
 func (c *Client) authorize(verb, name string) error {
 	if slices.Contains(c.faults.forbidden, verb) {
-		return apierrors.NewForbidden(resource, name, errors.New("this client cannot "+verb+" it"))
+		return apierrors.NewForbidden(resource, name, fmt.Errorf(
+			`User "leadertest" cannot %s resource %q in API group %q`, verb, resource.Resource, resource.Group))
 	}
 	return nil
 }

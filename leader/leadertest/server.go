@@ -39,6 +39,7 @@ var (
 type Server struct {
 	mu        sync.Mutex
 	version   uint64
+	created   uint64                                         // counts UIDs, which no restore repeats
 	leases    map[types.NamespacedName]*coordinationv1.Lease // never modified in place
 	history   []change
 	compacted uint64 // the version of the last change dropped from history
@@ -51,6 +52,23 @@ func NewServer() *Server {
 		version:  1,
 		leases:   map[types.NamespacedName]*coordinationv1.Lease{},
 		watchers: map[*watcher]struct{}{},
+	}
+}
+
+// Backup returns a function that puts the server back to its present state, as a
+// restore of etcd does: resourceVersions fall, and every watch is closed.
+func (s *Server) Backup() (restore func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	version, leases := s.version, maps.Clone(s.leases)
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.version, s.leases, s.history, s.compacted = version, maps.Clone(leases), nil, version
+		for w := range s.watchers {
+			w.stop()
+			delete(s.watchers, w)
+		}
 	}
 }
 
@@ -87,7 +105,8 @@ func (s *Server) create(lease *coordinationv1.Lease) (*coordinationv1.Lease, err
 	if _, ok := s.leases[keyOf(lease)]; ok {
 		return nil, apierrors.NewAlreadyExists(resource, lease.Name)
 	}
-	lease.UID = types.UID(fmt.Sprintf("00000000-0000-4000-8000-%012x", s.version))
+	s.created++
+	lease.UID = types.UID(fmt.Sprintf("00000000-0000-4000-8000-%012x", s.created))
 	lease.CreationTimestamp = metav1.Now().Rfc3339Copy()
 	s.commit(nil, lease)
 	return lease.DeepCopy(), nil

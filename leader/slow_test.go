@@ -1,0 +1,169 @@
+package leader_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	typedv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"pgregory.net/rapid"
+
+	"github.com/keelson/keelson/internal/alarm"
+	"github.com/keelson/keelson/leader"
+)
+
+// onWrite is a client that calls a function before each write, and fails if that does.
+type onWrite struct {
+	typedv1.LeaseInterface
+	before func(context.Context) error
+}
+
+func beforeWrites(f func(context.Context) error) func(*leader.Config) {
+	return func(cfg *leader.Config) { cfg.Client = onWrite{cfg.Client.Leases("ns"), f} }
+}
+
+func (w onWrite) Leases(string) typedv1.LeaseInterface { return w }
+
+func (w onWrite) Create(ctx context.Context, lease *coordinationv1.Lease, opts metav1.CreateOptions) (*coordinationv1.Lease, error) {
+	if err := w.before(ctx); err != nil {
+		return nil, err
+	}
+	return w.LeaseInterface.Create(ctx, lease, opts)
+}
+
+func (w onWrite) Update(ctx context.Context, lease *coordinationv1.Lease, opts metav1.UpdateOptions) (*coordinationv1.Lease, error) {
+	if err := w.before(ctx); err != nil {
+		return nil, err
+	}
+	return w.LeaseInterface.Update(ctx, lease, opts)
+}
+
+// Whatever timings client-go accepts, requests under half of RenewDeadline give one
+// lasting term, and the Lease is still handed over.
+func TestSlowServerHasALeaderThatStays(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		millis := func(name string, from, to time.Duration) time.Duration {
+			return time.Duration(rapid.Int64Range(from.Milliseconds(), to.Milliseconds()).Draw(t, name)) * time.Millisecond
+		}
+		retry := millis("retry", 100*time.Millisecond, 30*time.Second)
+		renew := millis("renew", retry, 6*retry)
+		lease := millis("lease", renew, 2*renew)
+		latency := renew/2 - millis("under half", time.Millisecond, renew/2)
+		onlyWrites := rapid.Bool().Draw(t, "only writes are slow")
+		timings := func(cfg *leader.Config) { cfg.LeaseDuration, cfg.RenewDeadline, cfg.RetryPeriod = lease, renew, retry }
+
+		_, theirs := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
+			Lock:          &resourcelock.LeaseLock{LockConfig: resourcelock.ResourceLockConfig{Identity: "x"}},
+			LeaseDuration: lease, RenewDeadline: renew, RetryPeriod: retry,
+			Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(context.Context) {}, OnStoppedLeading: func() {}},
+		})
+		if theirs != nil {
+			t.Skip()
+		}
+		rapid.SyncTest(t, func(t *rapid.T) {
+			c := newCluster(t)
+			start := func() *replica {
+				r := c.replica(timings, beforeWrites(func(ctx context.Context) error {
+					if onlyWrites {
+						alarm.Sleep(ctx, latency)
+					}
+					return ctx.Err()
+				}))
+				if !onlyWrites {
+					r.api.Slow(latency)
+				}
+				return r.start()
+			}
+			a := start()
+			advance(lease + 3*renew)
+			b := start()
+			advance(10 * lease)
+			if err := leader.Check(a.onlyTerm().ctx); err != nil {
+				t.Fatalf("%v: %v", err, a)
+			}
+			a.stop()
+			if c.holder() == a.Status().Identity {
+				t.Fatalf("not released: %v", a)
+			}
+			advance(10 * lease)
+			if err := leader.Check(b.onlyTerm().ctx); err != nil {
+				t.Fatalf("%v: %v", err, b)
+			}
+		})
+	})
+}
+
+func TestThinMarginsAreAcceptedWithAWarning(t *testing.T) {
+	for timings, want := range map[[3]time.Duration]string{
+		{15, 10, 2}: "", {137, 107, 26}: "", {60, 30, 20}: "renew_every=15s", {15, 14, 2}: "margin=1s", {48 * 3600, 3600, 60}: "",
+	} {
+		simulate(t, func(t *testing.T, c *cluster) {
+			a := c.replica(func(cfg *leader.Config) {
+				cfg.LeaseDuration, cfg.RenewDeadline, cfg.RetryPeriod = timings[0]*time.Second, timings[1]*time.Second, timings[2]*time.Second
+			})
+			if got := a.log.String(); !strings.Contains(got, want) || (got == "") != (want == "") {
+				t.Errorf("%d: logged %q, want %q", timings, got, want)
+			}
+		})
+	}
+}
+
+func TestRetryAfterIsHonouredWithinTheTerm(t *testing.T) {
+	for name, test := range map[string]struct {
+		seconds, refusals int
+		want              string // when writes are sent, after the one that begins the term
+		kept              bool
+	}{
+		"short":                  {3, 2, "[2s 5s 8s 10s]", true},
+		"longer than the term":   {60, 1, "[2s 9s 11s 13s]", true},
+		"and the last try fails": {60, 2, "[2s 9s 24s 26s]", false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(t *testing.T, c *cluster) {
+				var mu sync.Mutex
+				var sent []time.Duration
+				began := time.Now()
+				a := c.replica(skipHold, beforeWrites(func(context.Context) error {
+					mu.Lock()
+					defer mu.Unlock()
+					if sent = append(sent, time.Since(began)); len(sent) <= 2 || len(sent) > 2+test.refusals {
+						return nil
+					}
+					return apierrors.NewTooManyRequests("busy", test.seconds)
+				})).start()
+				advance(retryPeriod)
+				if err := a.Status().Err; !apierrors.IsTooManyRequests(err) {
+					t.Errorf("Status().Err = %v", err)
+				}
+				advance(time.Minute)
+				mu.Lock()
+				defer mu.Unlock()
+				if got := fmt.Sprint(sent[2:6]); got != test.want || (len(a.history()) == 1) != test.kept {
+					t.Errorf("writes at %s, want %s: %v", got, test.want, a)
+				}
+			})
+		})
+	}
+}
+
+func TestForbiddenKeepsTheServersReason(t *testing.T) {
+	for _, reason := range []string{"exceeded quota: leases", "ValidatingAdmissionPolicy 'p' denied request: you cannot update this"} {
+		simulate(t, func(t *testing.T, c *cluster) {
+			a := c.replica(beforeWrites(func(context.Context) error {
+				return apierrors.NewForbidden(coordinationv1.Resource("leases"), "lease", errors.New(reason))
+			})).start()
+			if got := fmt.Sprint(a.Status().Err); !strings.Contains(got, reason) || strings.Contains(got, "needs the verb") {
+				t.Errorf("Status().Err = %s", got)
+			}
+		})
+	}
+}
