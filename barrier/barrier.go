@@ -1,6 +1,7 @@
 package barrier
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -8,6 +9,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/keelson/keelson/internal/task"
+	"github.com/keelson/keelson/internal/termcheck"
 )
 
 // A Barrier is a gate that can close and open any number of times. Its methods
@@ -18,6 +22,9 @@ type Barrier struct {
 	checks  []*check // sorted by name
 	state   atomic.Pointer[state]
 	running atomic.Bool
+
+	watchdog task.Watchdog   // for hooks and the logger
+	stuck    context.Context // ends, with the report, when one of those has not returned
 
 	mu         sync.Mutex // guards changes of state, and what follows
 	resets     uint64
@@ -32,7 +39,8 @@ func New(cfg Config) (*Barrier, error) {
 	if err := cfg.complete(); err != nil {
 		return nil, fmt.Errorf("barrier: %w", err)
 	}
-	b := &Barrier{cfg: cfg}
+	stuck, report := context.WithCancelCause(context.Background())
+	b := &Barrier{cfg: cfg, stuck: stuck, watchdog: task.Watchdog{Limit: cfg.StopTimeout, Stuck: report}}
 	for _, name := range slices.Sorted(maps.Keys(cfg.Checks)) {
 		b.checks = append(b.checks, &check{name: name, call: cfg.Checks[name]})
 	}
@@ -78,10 +86,29 @@ func (b *Barrier) Err() error {
 
 // Wait returns nil if the barrier is open, or once it has opened, however
 // briefly. If ctx ends first, the error matches both ctx.Err() and [Barrier.Err].
+//
+// If ctx belongs to a leadership term and has no deadline, the leader steps down
+// after waiting for MaxClosed, or for 2m if that is not set.
 func (b *Barrier) Wait(ctx context.Context) error {
 	s := b.state.Load()
 	if s.opening != nil {
 		return nil
+	}
+	_, limited := ctx.Deadline()
+	return b.awaitOpening(ctx, s, !limited)
+}
+
+// awaitOpening waits for the end of the closed period that s belongs to.
+func (b *Barrier) awaitOpening(ctx context.Context, s *state, stepDown bool) error {
+	//mutant:false A leader that waits at a closed barrier steps down.
+	if stepDown && termcheck.From(ctx) != nil {
+		defer termcheck.ShowWait(ctx, b.Err)()
+		limit := cmp.Or(b.cfg.MaxClosed, task.DefaultStartTimeout)
+		defer time.AfterFunc(limit, func() {
+			if err := b.Err(); err != nil {
+				termcheck.StepDown(ctx, fmt.Errorf("its work has waited for %v: %w", limit, err))
+			}
+		}).Stop()
 	}
 	select {
 	case <-s.opened:
@@ -91,4 +118,14 @@ func (b *Barrier) Wait(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// untilStuck returns a context that also ends when a hook is reported as stuck.
+func (b *Barrier) untilStuck(ctx context.Context) (context.Context, context.CancelCauseFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(b.stuck, func() { cancel(context.Cause(b.stuck)) })
+	return ctx, func(cause error) {
+		stop()
+		cancel(cause)
+	}
 }

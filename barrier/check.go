@@ -35,19 +35,19 @@ type check struct {
 // one Timeout, unless Timeout is the longer and a check takes over an Interval.
 //
 // Run returns [ErrStuck] if a check does, or has over 100 abandoned calls that
-// are still running. It does not wait for abandoned calls.
+// are still running, or if a hook takes StopTimeout. It does not wait for abandoned calls.
 func (b *Barrier) Run(ctx context.Context) error {
 	if !b.running.CompareAndSwap(false, true) {
 		return errors.New("barrier: Run is already running")
 	}
 	defer b.running.Store(false)
-	if len(b.checks) == 0 {
+	ctx, cancel := b.untilStuck(ctx)
+	defer cancel(nil)
+	if len(b.checks) == 0 || b.stuck.Err() != nil {
 		<-ctx.Done()
-		return nil
+		return context.Cause(b.stuck)
 	}
 
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
 	b.mu.Lock()
 	b.resets++
 	b.resetCause = nil
@@ -78,11 +78,14 @@ func (b *Barrier) Run(ctx context.Context) error {
 		return nil
 	})
 	for _, t := range tasks {
+		if b.stuck.Err() != nil {
+			break
+		}
 		if _, stuck := t.Wait(b.cfg.StopTimeout, b.cfg.Logger); stuck != nil {
 			return stuck
 		}
 	}
-	return nil
+	return context.Cause(b.stuck)
 }
 
 // probe calls one check until ctx ends. Its error is nil or matches ErrStuck.
@@ -105,7 +108,7 @@ func (b *Barrier) probe(ctx context.Context, c *check) error {
 		result := b.record(c, CheckResult{Name: c.name, Err: err, Duration: time.Since(started)}, resets)
 		b.unlock()
 		if hook := b.cfg.Hooks.Checked; hook != nil {
-			hook(result)
+			b.watchdog.Call("the Checked hook", func() { hook(result) })
 		}
 		alarm.Sleep(ctx, b.cfg.Interval-time.Since(started))
 	}

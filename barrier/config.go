@@ -34,12 +34,13 @@ type Config struct {
 	Failures int
 
 	// MaxClosed makes [Barrier.Live] fail once the barrier has been closed for
-	// longer. By default Live never fails.
+	// longer. By default Live never fails. It is also how long a leader waits for
+	// the barrier before it steps down, which by default is 2m.
 	MaxClosed time.Duration
 
-	// StopTimeout is how long work may outlive its context before Run or a
-	// guarded function returns [ErrStuck]. The default is 30s; a negative value
-	// waits forever.
+	// StopTimeout is how long work may outlive its context, or a hook may take,
+	// before Run or a guarded function returns [ErrStuck]. The default is 30s; a
+	// negative value waits forever.
 	StopTimeout time.Duration
 
 	// Logger receives changes of state. The default is [slog.Default].

@@ -1,6 +1,7 @@
 package barrier
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -17,8 +18,11 @@ import (
 // cancellation is logged and dropped, unless it is terminal. If f returns
 // unprompted, that result is returned.
 //
-// If f outlives its context by StopTimeout, or reports stuck work of its own,
-// the function returns [ErrStuck]. So does every later call.
+// Inside a leadership term, the leader steps down after waiting for MaxClosed, or
+// for 2m if that is not set.
+//
+// If f outlives its context by StopTimeout or reports stuck work of its own, or if a
+// hook takes that long, the function returns [ErrStuck]. So does every later call.
 func (b *Barrier) Guard(f func(context.Context) error) func(context.Context) error {
 	var running atomic.Bool
 	var stuck error // belongs to whoever set running
@@ -30,15 +34,19 @@ func (b *Barrier) Guard(f func(context.Context) error) func(context.Context) err
 			return errors.New("barrier: the guarded function is already running")
 		}
 		defer running.Store(false)
+		ctx, cancel := b.untilStuck(ctx)
+		defer cancel(nil)
 
-		for stuck == nil && b.Wait(ctx) == nil && ctx.Err() == nil {
-			if final, err := b.runWhileOpen(ctx, f); errors.Is(err, ErrStuck) {
+		for stuck == nil && ctx.Err() == nil && b.stuck.Err() == nil {
+			if s := b.state.Load(); s.opening == nil {
+				_ = b.awaitOpening(ctx, s, true) // It fails only if ctx ends.
+			} else if final, err := b.runWhileOpen(ctx, f); errors.Is(err, ErrStuck) {
 				stuck = err
 			} else if final {
 				return err
 			}
 		}
-		return stuck
+		return cmp.Or(stuck, context.Cause(b.stuck))
 	}
 }
 

@@ -182,6 +182,6 @@ func (b *Barrier) apply(effects []func()) {
 		b.applying = false
 	}()
 	for _, effect := range effects {
-		effect()
+		b.watchdog.Call("the Changed hook or the Logger", effect)
 	}
 }

@@ -4,7 +4,8 @@ import "time"
 
 // Hooks are optional callbacks. They should be quick, because they run on the
 // goroutine of a check, or of a caller of Reset or Open. They may use the
-// barrier, except to wait: not Wait, Drain or a guarded function.
+// barrier, except to wait: not Wait, Drain or a guarded function. One that takes
+// StopTimeout makes Run and guarded functions return [ErrStuck].
 type Hooks struct {
 	// Changed is called when the barrier opens or closes, in order and never
 	// concurrently with itself.
