@@ -34,7 +34,7 @@ func (m *Metrics) Elector(name string) leader.Hooks {
 	}
 	name = label(name)
 	leading, terms := m.leader.leading.WithLabelValues(name), m.leader.terms.WithLabelValues(name)
-	startAtZero(m.leader.ends, name, "expired", "deleted", "deposed", "barrier", "stopped")
+	startAtZero(m.leader.ends, name, "expired", "deleted", "deposed", "restored", "stepped_down", "barrier", "stopped")
 	return leader.Hooks{
 		TermStarted: func(leader.TermStart) {
 			leading.Set(1)
@@ -53,6 +53,10 @@ func (m *Metrics) Elector(name string) leader.Hooks {
 
 func cause(err error) string {
 	switch {
+	case errors.Is(err, leader.ErrSteppedDown): // First, since its own cause can be anything.
+		return "stepped_down"
+	case errors.Is(err, leader.ErrRestored):
+		return "restored"
 	case errors.Is(err, barrier.ErrClosed):
 		return "barrier"
 	case errors.Is(err, leader.ErrExpired):

@@ -23,7 +23,7 @@ func newQueueMetrics(r *registrar) queueMetrics {
 		worked:     r.seconds("keelson_workqueue_work_duration_seconds", "Time taken by reconciles."),
 		reconciles: r.counter("keelson_workqueue_reconciles_total", "Reconciles, by result.", "result"),
 		retries:    r.counter("keelson_workqueue_retries_total", "Failed reconciles that will be retried."),
-		resyncs:    r.counter("keelson_workqueue_resyncs_total", "Calls of Resync, by result.", "result"),
+		resyncs:    r.counter("keelson_workqueue_resyncs_total", "Calls of Resync and ExtraResync, by result.", "result"),
 		lost:       r.counter("keelson_workqueue_dropped_keys_total", "Keys that were waiting when a term ended."),
 	}
 }
@@ -68,6 +68,7 @@ type queueGauges struct {
 
 var (
 	depthDesc   = prometheus.NewDesc("keelson_workqueue_depth", "Keys in the queue, by state.", []string{"name", "state"}, nil)
+	waitingDesc = prometheus.NewDesc("keelson_workqueue_waiting", "1 while a running queue waits for its first Resync, or for a cache.", []string{"name"}, nil)
 	failingDesc = prometheus.NewDesc("keelson_workqueue_failing_keys", "Keys whose last reconcile failed.", []string{"name"}, nil)
 )
 
@@ -80,6 +81,7 @@ func (g *queueGauges) watch(name string, status func() requeue.Status) {
 func (*queueGauges) Describe(out chan<- *prometheus.Desc) {
 	out <- depthDesc
 	out <- failingDesc
+	out <- waitingDesc
 }
 
 func (g *queueGauges) Collect(out chan<- prometheus.Metric) {
@@ -92,5 +94,10 @@ func (g *queueGauges) Collect(out chan<- prometheus.Metric) {
 			out <- prometheus.MustNewConstMetric(depthDesc, prometheus.GaugeValue, float64(n), name, state)
 		}
 		out <- prometheus.MustNewConstMetric(failingDesc, prometheus.GaugeValue, float64(s.Failing), name)
+		waiting := 0.0
+		if s.Waiting != nil {
+			waiting = 1
+		}
+		out <- prometheus.MustNewConstMetric(waitingDesc, prometheus.GaugeValue, waiting, name)
 	}
 }

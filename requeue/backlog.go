@@ -162,11 +162,12 @@ func (b *backlog[K]) recordFailure(e *entry[K], o outcome) {
 	}
 }
 
-// forgetUnlisted drops keys with a terminal error that a later resync omitted. They
-// neither exist nor should, so nothing would ever wake them.
-func (b *backlog[K]) forgetUnlisted() {
+// forgetUnlisted drops keys that had a terminal error before the given resync began,
+// and have not been listed since. They neither exist nor should, so nothing would ever
+// wake them.
+func (b *backlog[K]) forgetUnlisted(resync int) {
 	for e, f := range b.failures {
-		if e.state == unscheduled && f.resync < b.resyncs {
+		if e.state == unscheduled && f.resync < resync {
 			delete(b.failures, e)
 			b.table.delete(e)
 		}

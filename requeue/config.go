@@ -23,9 +23,19 @@ type Config[K comparable] struct {
 	// until it has succeeded. The queue does not change or keep the slice.
 	Resync func(context.Context) ([]K, error)
 
-	// ResyncPeriod is the time from one successful Resync to the next. The
-	// default is 10m; with a negative value there is only the first.
+	// ExtraResync, if set, lists further keys that the others need not wait for,
+	// such as those in a cloud that may be down. It is first called once Resync
+	// has succeeded, and is retried alone while other keys are reconciled.
+	ExtraResync func(context.Context) ([]K, error)
+
+	// ResyncPeriod is the time from one successful Resync or ExtraResync to the
+	// next. The default is 10m; with a negative value there is only the first.
 	ResyncPeriod time.Duration
+
+	// StartTimeout is how long the first Resync may go on failing in a leadership
+	// term. Then the leader steps down, so that a standby can try. It cuts no call
+	// short. The default is 2m; a negative value sets no limit.
+	StartTimeout time.Duration
 
 	// Workers is how many keys may be reconciled at once, up to 10,000. The
 	// default is 4.
@@ -36,8 +46,8 @@ type Config[K comparable] struct {
 	// a negative value sets no limit on either.
 	Timeout time.Duration
 
-	// StopTimeout is how long a call may outlive its context before Run returns
-	// [ErrStuck]. The default is 30s; a negative value waits forever.
+	// StopTimeout is how long a call may outlive its context, or a hook may take,
+	// before Run returns [ErrStuck]. The default is 30s; a negative value waits forever.
 	StopTimeout time.Duration
 
 	// MinBackoff is the wait after a first failure. It doubles with each further
@@ -80,6 +90,7 @@ func (c *Config[K]) complete() error {
 		return fmt.Errorf("Config.MinBackoff (%v) must not exceed MaxBackoff (%v)", c.MinBackoff, c.MaxBackoff)
 	}
 	c.ResyncPeriod = cmp.Or(c.ResyncPeriod, 10*time.Minute)
+	c.StartTimeout = cmp.Or(c.StartTimeout, task.DefaultStartTimeout)
 	c.Workers = cmp.Or(c.Workers, 4)
 	c.Timeout = cmp.Or(c.Timeout, defaultTimeout)
 	c.StopTimeout = cmp.Or(c.StopTimeout, task.DefaultStopTimeout)

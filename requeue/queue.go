@@ -34,8 +34,9 @@ func New[K comparable](cfg Config[K]) (*Queue[K], error) {
 // When ctx ends, Run drops all keys, delays and failures, waits for the calls in
 // progress, and returns nil. It may then be called again, but not concurrently.
 //
-// If a call outlives its context by StopTimeout, or reports stuck work of its
-// own, Run returns [ErrStuck] with the key and its stack. So does every later call.
+// If a call outlives its context by StopTimeout or reports stuck work of its own, or
+// if a hook takes that long, Run returns [ErrStuck] with the key and its stack. So
+// does every later call.
 func (q *Queue[K]) Run(ctx context.Context) error {
 	if !q.running.CompareAndSwap(false, true) {
 		return errors.New("requeue: Run is already running")
@@ -48,8 +49,11 @@ func (q *Queue[K]) Run(ctx context.Context) error {
 	r := newRun(ctx, &q.cfg)
 	q.current.Store(r)
 	defer q.current.Store(nil)
-	q.stuck = r.serve(Start{Status: q.Status})
-	return q.stuck
+	err := r.serve(Start{Status: q.Status})
+	if errors.Is(err, ErrStuck) {
+		q.stuck = err
+	}
+	return err
 }
 
 // Add asks for key to be reconciled as soon as a worker is free, cutting short

@@ -2,76 +2,127 @@ package requeue
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"slices"
 	"time"
 
 	"github.com/keelson/keelson/internal/alarm"
+	"github.com/keelson/keelson/internal/queuerun"
 	"github.com/keelson/keelson/internal/task"
+	"github.com/keelson/keelson/internal/termcheck"
 )
 
-func (r *run[K]) resyncLoop(w *worker[K], start Start) {
-	defer close(w.done)
-	defer w.cancel()
+// A lister calls Resync or ExtraResync, for one run.
+type lister[K comparable] struct {
+	*worker[K]
+	list  func(context.Context) ([]K, error)
+	extra bool
+
+	// Guarded by the run's lock.
+	err    error // of the latest call
+	listed int   // backlog.resyncs as the latest successful call began
+}
+
+func (r *run[K]) resyncLoop(start Start) {
+	l := r.resync
+	defer l.stop()
 	if hook := r.cfg.Hooks.Started; hook != nil {
-		w.goroutine.Store(task.Goroutine())
+		l.goroutine.Store(task.Goroutine())
+		r.beginCallback(l.worker, &startedHook)
 		hook(start)
+		l.endCall()
 	}
+	r.listPeriodically(l)
+}
+
+func (r *run[K]) extraResyncLoop() {
+	defer r.extra.stop()
+	select {
+	case <-r.firstSync: // It may read the caches that Resync waits for.
+		r.listPeriodically(r.extra)
+	case <-r.ctx.Done():
+	}
+}
+
+func (r *run[K]) listPeriodically(l *lister[K]) {
 	for failures := 0; r.live(); {
 		// A goroutine of its own, in case the user's code calls runtime.Goexit.
 		err, done := task.ErrGoexit, make(chan struct{})
 		go func() {
 			defer close(done)
-			w.goroutine.Store(task.Goroutine())
-			err = r.resync(w)
+			l.goroutine.Store(task.Goroutine())
+			err = r.listOnce(l)
 		}()
 		<-done
-		w.deadline.Store(0)
+		l.goroutine.Store(task.Goroutine())
+		l.endCall()
 
 		r.endIfStuck(err)
-		wait := r.cfg.ResyncPeriod
 		switch {
 		case !r.live():
-			task.LogDropped(r.cfg.Logger, err, slog.String("from", "Resync"))
+			task.LogDropped(r.cfg.Logger, err, slog.String("from", l.name))
 			return
 		case err != nil:
 			failures++
-			r.mu.Lock()
-			r.resyncErr = err
-			r.mu.Unlock()
-			var level slog.Level
-			wait, level = r.retryDelay(err, failures)
-			r.cfg.Logger.Log(r.ctx, level, "resync failed, and will be retried", "attempts", failures, "retry", wait, "err", err)
-		case wait < 0:
+			r.backOff(l, err, failures)
+		case r.cfg.ResyncPeriod < 0:
 			return
 		default:
 			failures = 0
+			alarm.Sleep(r.ctx, r.cfg.ResyncPeriod)
 		}
-		alarm.Sleep(r.ctx, wait)
 	}
 }
 
-// resync calls Resync once, and queues what it lists.
-func (r *run[K]) resync(w *worker[K]) error {
+// backOff waits after a failed list. If the queue has yet to start, and StartTimeout is
+// up before the next attempt is due, it steps down at that time.
+func (r *run[K]) backOff(l *lister[K], err error, failures int) {
+	r.mu.Lock()
+	l.err = err
+	starting := r.synced.IsZero()
+	r.mu.Unlock()
+
+	wait, level := r.retryDelay(err, failures)
+	r.beginCallback(l.worker, &logger)
+	r.cfg.Logger.Log(r.ctx, level, "resync failed, and will be retried", "from", l.name, "attempts", failures, "retry", wait, "err", err)
+	l.endCall()
+
+	left := max(r.cfg.StartTimeout-time.Since(r.start), 0)
+	//mutant:false A leader whose queue cannot start steps down.
+	if starting && r.cfg.StartTimeout > 0 && left <= wait {
+		// An adapter that is waiting has the same limit, and knows better what to do.
+		if wait -= left; alarm.Sleep(r.ctx, left) && r.adapter.waiting() == nil {
+			termcheck.StepDown(r.ctx, fmt.Errorf("the queue has not started within %v: %w", r.cfg.StartTimeout, r.waiting()))
+		}
+	}
+	alarm.Sleep(r.ctx, wait)
+}
+
+// listOnce calls the lister's function, and queues what it lists.
+func (r *run[K]) listOnce(l *lister[K]) error {
 	if !r.lock() {
 		return nil
 	}
 	r.backlog.resyncs++
+	number := r.backlog.resyncs
 	r.mu.Unlock()
 
 	var keys []K
 	started := time.Now()
-	err := r.call(w, r.cfg.resyncTimeout(), func(ctx context.Context) (err error) {
-		keys, err = r.cfg.Resync(ctx)
+	err := r.call(l.worker, r.cfg.resyncTimeout(), func(ctx context.Context) (err error) {
+		keys, err = l.list(queuerun.With(ctx, r))
 		return err
 	})
 	took := time.Since(started)
 	//mutant:true Workers wait for a successful Resync.
 	if err == nil {
 		r.enqueueListed(keys)
+		r.recordListed(l, number)
 	}
 	if hook := r.cfg.Hooks.Resynced; hook != nil {
-		hook(Resync{Keys: len(keys), Duration: took, Err: err})
+		r.beginCallback(l.worker, &resyncedHook)
+		hook(Resync{Keys: len(keys), Duration: took, Err: err, Extra: l.extra})
 	}
 	return err
 }
@@ -92,9 +143,24 @@ func (r *run[K]) enqueueListed(keys []K) {
 		}
 		r.unlock()
 	}
-	if r.lock() {
-		r.backlog.forgetUnlisted()
-		r.synced, r.resyncErr = time.Now(), nil
-		r.unlock()
+}
+
+// recordListed notes a successful list. The first lets the workers start.
+func (r *run[K]) recordListed(l *lister[K], number int) {
+	if !r.lock() {
+		return
 	}
+	defer r.unlock()
+	l.listed, l.err = number, nil
+	if r.extra != nil {
+		number = min(r.resync.listed, r.extra.listed)
+	}
+	r.backlog.forgetUnlisted(number)
+	if l.extra {
+		return
+	}
+	if r.synced.IsZero() {
+		close(r.firstSync)
+	}
+	r.synced = time.Now()
 }

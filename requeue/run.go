@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/keelson/keelson/internal/alarm"
@@ -24,55 +25,81 @@ type run[K comparable] struct {
 	term    termcheck.Term // nil outside leadership
 	scope   *task.Scope
 	start   time.Time
-	workers []*worker[K] // the first calls Resync
+	workers []*worker[K] // all that call the user's code; the last cfg.Workers reconcile
+
+	resync, extra *lister[K] // extra may be nil
+	adapter       adapter[K]
+	firstSync     chan struct{} // closed when Resync has succeeded
+	drained       atomic.Bool
 
 	_ [64]byte // Every reconcile reads the above, so keep it off the lock's cache line.
 
-	mu        sync.Mutex
-	backlog   *backlog[K] // nil once the run has ended
-	synced    time.Time
-	resyncErr error
-	stuck     error
-	work      sync.Cond // idle workers wait here
-	idle      int
-	waking    bool // an idle worker has been signalled, and has yet to wake
-	alarm     *alarm.Alarm
-	alarmAt   instant
+	mu      sync.Mutex
+	backlog *backlog[K] // nil once the run has ended
+	synced  time.Time
+	failure error     // what Run is to return
+	work    sync.Cond // idle workers wait here
+	idle    int
+	waking  bool // an idle worker has been signalled, and has yet to wake
+	alarm   *alarm.Alarm
+	alarmAt instant
 }
 
 func newRun[K comparable](ctx context.Context, cfg *Config[K]) *run[K] {
 	r := &run[K]{
 		cfg: cfg, term: termcheck.From(ctx), start: time.Now(), backlog: newBacklog[K](),
-		alarm: alarm.New(alarm.Never), alarmAt: never,
+		alarm: alarm.New(alarm.Never), alarmAt: never, firstSync: make(chan struct{}),
 	}
 	r.work.L = &r.mu
-	for range 1 + cfg.Workers {
-		r.workers = append(r.workers, &worker[K]{done: make(chan struct{})})
-	}
-	ctx, r.scope = task.Enter(ctx, r.describeUnfinished)
+	ctx, r.scope = task.EnterLayer(ctx, r.describeUnfinished, func() bool { return r.drained.Load() && cfg.StopTimeout >= 0 })
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
-	for _, w := range r.workers {
-		w.ctx, w.cancel = context.WithCancel(r.ctx)
+	r.resync = &lister[K]{worker: r.newWorker("Resync"), list: cfg.Resync}
+	if cfg.ExtraResync != nil {
+		r.extra = &lister[K]{worker: r.newWorker("ExtraResync"), list: cfg.ExtraResync, extra: true}
+	}
+	r.adapter.worker = r.newWorker("the check of the caches")
+	for range cfg.Workers {
+		r.newWorker("a worker")
 	}
 	return r
 }
 
-// serve lasts as long as the run. Its error is nil or matches ErrStuck.
+// serve lasts as long as the run.
 func (r *run[K]) serve(start Start) error {
-	go r.resyncLoop(r.workers[0], start)
-	for _, w := range r.workers[1:] {
+	hide := termcheck.ShowWait(r.ctx, r.waiting)
+	go r.resyncLoop(start)
+	if r.extra != nil {
+		go r.extraResyncLoop()
+	}
+	for _, w := range r.workers[len(r.workers)-r.cfg.Workers:] {
 		go r.workLoop(w)
 	}
 	r.runTimers()
+	hide()
 
 	ended := time.Now()
 	dropped := r.close()
 	err := r.drain()
-	r.scope.Leave(err)
-	if hook := r.cfg.Hooks.Stopped; hook != nil {
-		hook(Stop{Dropped: dropped, Drain: time.Since(ended)})
+	r.drained.Store(!errors.Is(err, ErrStuck))
+	if stuck := r.callStopped(Stop{Dropped: dropped, Drain: time.Since(ended)}); stuck != nil {
+		err = errors.Join(err, stuck)
 	}
+	r.scope.Leave(err)
 	return err
+}
+
+// callStopped calls the Stopped hook. Its error is nil or matches ErrStuck.
+func (r *run[K]) callStopped(stop Stop) error {
+	hook := r.cfg.Hooks.Stopped
+	if hook == nil {
+		return nil
+	}
+	result := make(chan error, 2)
+	go func() {
+		defer func() { result <- nil }()
+		task.Watchdog{Limit: r.cfg.StopTimeout, Stuck: func(err error) { result <- err }}.Call("the Stopped hook", func() { hook(stop) })
+	}()
+	return <-result
 }
 
 // runTimers serves the run's timers until it ends. It calls nothing of the
@@ -115,15 +142,19 @@ func (r *run[K]) close() int {
 
 // endIfStuck ends the run if err reports stuck work.
 func (r *run[K]) endIfStuck(err error) {
-	if !errors.Is(err, ErrStuck) {
-		return
+	if errors.Is(err, ErrStuck) {
+		r.end(err)
 	}
+}
+
+// end ends the run, which returns err. Of several errors, the first report of stuck work wins.
+func (r *run[K]) end(err error) {
 	r.mu.Lock()
-	if r.stuck == nil {
-		r.stuck = err
+	if !errors.Is(r.failure, ErrStuck) {
+		r.failure = err
 	}
 	r.mu.Unlock()
-	r.cancel(ErrStuck)
+	r.cancel(err)
 }
 
 // live reports whether new work may start.

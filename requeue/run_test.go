@@ -43,12 +43,12 @@ func TestPauseDoesNotCountTowardsStopTimeout(t *testing.T) {
 		r := newRun(t.Context(), &Config[int]{Workers: 1, Timeout: time.Minute, StopTimeout: time.Second})
 		r.workers[1].deadline.Store(int64(time.Minute))
 		time.Sleep(time.Hour)
-		if next := r.checkStuck(); r.stuck != nil || next != time.Second {
-			t.Errorf("on waking, the next check is in %v: %v", next, r.stuck)
+		if next := r.checkStuck(); r.failure != nil || next != time.Second {
+			t.Errorf("on waking, the next check is in %v: %v", next, r.failure)
 		}
 		time.Sleep(time.Second)
-		if r.checkStuck(); !errors.Is(r.stuck, ErrStuck) {
-			t.Errorf("after StopTimeout: %v", r.stuck)
+		if r.checkStuck(); !errors.Is(r.failure, ErrStuck) {
+			t.Errorf("after StopTimeout: %v", r.failure)
 		}
 	})
 }

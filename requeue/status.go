@@ -1,15 +1,21 @@
 package requeue
 
-import "time"
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+)
 
 // Hooks are optional callbacks. They may be called concurrently and may use the
-// queue. They should be quick, because they hold up a worker.
+// queue. They should be quick, because they hold up a worker. One that takes
+// StopTimeout makes Run return [ErrStuck].
 type Hooks[K comparable] struct {
 	// Started is called once per Run, when the queue has begun to accept keys.
 	Started func(Start)
 	// Reconciled is called after every reconcile.
 	Reconciled func(Reconciliation[K])
-	// Resynced is called after every call of Resync.
+	// Resynced is called after every call of Resync or ExtraResync.
 	Resynced func(Resync)
 	// Stopped is called once per Run, just before it returns.
 	Stopped func(Stop)
@@ -30,11 +36,12 @@ type Reconciliation[K comparable] struct {
 	RetryAfter time.Duration // the wait before Err is retried; zero if it will not be
 }
 
-// Resync describes one call of Config.Resync.
+// Resync describes one call of Config.Resync or Config.ExtraResync.
 type Resync struct {
 	Keys     int           // how many it listed
 	Duration time.Duration // how long the call took
 	Err      error         // its error, timeout or panic
+	Extra    bool          // it was ExtraResync
 }
 
 // Stop describes the end of a Run.
@@ -57,8 +64,12 @@ type Status struct {
 	Running bool
 	// Synced is when Resync last succeeded. While it is zero, nothing runs.
 	Synced time.Time
-	// Err is the error of the latest Resync, which is being retried.
+	// Err is the error of the latest Resync or ExtraResync, which is being retried,
+	// or what is wrong with an informer's cache.
 	Err error
+	// Waiting says why keys may be going unreconciled: Resync has yet to succeed,
+	// or an informer's cache is not current.
+	Waiting error
 	// Ready, Delayed and Active count the keys that wait for a worker, wait for
 	// their time, and are being reconciled.
 	Ready, Delayed, Active int
@@ -72,19 +83,47 @@ func (q *Queue[K]) Status() Status {
 	if r == nil {
 		return Status{}
 	}
-	defer r.mu.Unlock()
 	b := r.backlog
-	return Status{
-		Running: true, Synced: r.synced, Err: r.resyncErr,
+	s := Status{
+		Running: true, Synced: r.synced, Err: r.resync.err,
 		Ready: b.ready, Delayed: len(b.delayed), Active: b.active, Failing: len(b.failures),
 	}
+	if r.extra != nil {
+		s.Err = cmp.Or(s.Err, r.extra.err)
+	}
+	r.mu.Unlock()
+	s.Err, s.Waiting = cmp.Or(r.adapter.waiting(), s.Err), r.waiting()
+	return s
+}
+
+var errFirstResync = errors.New("the first Resync has not succeeded")
+
+// waiting returns Status.Waiting.
+func (r *run[K]) waiting() error {
+	if err := r.adapter.waiting(); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	started, err := !r.synced.IsZero(), r.resync.err
+	r.mu.Unlock()
+	switch {
+	case started:
+		return nil
+	case err == nil:
+		return errFirstResync
+	}
+	return fmt.Errorf("%w: %w", errFirstResync, err)
 }
 
 // Len returns how many keys are ready or delayed. It leaves out those that are
 // being reconciled, or have failed with a terminal error.
 func (q *Queue[K]) Len() int {
-	s := q.Status()
-	return s.Ready + s.Delayed
+	r := q.lockCurrent()
+	if r == nil {
+		return 0
+	}
+	defer r.mu.Unlock()
+	return r.backlog.ready + len(r.backlog.delayed)
 }
 
 // Failures returns the keys whose last reconcile failed. A key leaves when it

@@ -10,9 +10,34 @@ import (
 )
 
 const (
-	minStuckCheck = time.Second // keeps a tiny Timeout from making an idle queue spin
-	maxReports    = 4           // each takes a dump of every goroutine
+	minStuckCheck = time.Second     // keeps a tiny Timeout from making an idle queue spin
+	maxStuckCheck = 5 * time.Second // how late a hook that blocks may be noticed
+	maxReports    = 4               // each takes a dump of every goroutine
 )
+
+// The callbacks that have no context to end them.
+var (
+	startedHook    = "the Started hook"
+	resyncedHook   = "the Resynced hook"
+	reconciledHook = "the Reconciled hook"
+	logger         = "the Logger"
+)
+
+// beginCallback shows the watchdog a call that is due to return at once.
+func (r *run[K]) beginCallback(w *worker[K], name *string) {
+	w.callback.Store(name)
+	w.deadline.Store(int64(max(r.now(), 1)))
+}
+
+// endCall tells the watchdog that the worker has left the user's code.
+func (w *worker[K]) endCall() {
+	if w.deadline.Load() != 0 {
+		w.deadline.Store(0)
+	}
+	if w.callback.Load() != nil {
+		w.callback.Store(nil)
+	}
+}
 
 // A workerWatch is what the watchdog knows of one worker.
 type workerWatch struct {
@@ -27,12 +52,15 @@ type workerWatch struct {
 // StopTimeout counts from when the timeout is noticed. After a pause of the
 // whole process, a call has had no chance to return, so it is not stuck.
 func (r *run[K]) checkStuck() time.Duration {
-	timeout, grace := r.cfg.Timeout, r.cfg.StopTimeout
-	if timeout < 0 || grace < 0 {
+	period, grace := min(maxStuckCheck, r.cfg.StopTimeout), r.cfg.StopTimeout
+	if grace < 0 {
 		return alarm.Never
 	}
+	if r.cfg.Timeout > 0 {
+		period = min(period, r.cfg.Timeout)
+	}
 	now := r.now()
-	next := now.add(max(timeout, minStuckCheck))
+	next := now.add(max(period, minStuckCheck))
 	for _, w := range r.workers {
 		deadline := instant(w.deadline.Load())
 		if deadline == 0 {
@@ -58,6 +86,7 @@ func (r *run[K]) checkStuck() time.Duration {
 
 // drain waits for the workers of a run that has ended.
 func (r *run[K]) drain() error {
+	r.adapter.once.Do(r.adapter.stop)
 	var report error
 	limit := alarm.Limit(r.cfg.StopTimeout)
 	defer limit.Stop()
@@ -79,8 +108,8 @@ wait:
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.stuck != nil {
-		return r.stuck
+	if report == nil || errors.Is(r.failure, ErrStuck) {
+		return r.failure
 	}
 	return report
 }
@@ -113,11 +142,12 @@ func (r *run[K]) describe(w *worker[K], waited time.Duration, event string) erro
 	}
 	r.mu.Unlock()
 
-	what := "a worker"
+	what := w.name
 	if busy {
 		what = fmt.Sprintf("the reconcile of %q", fmt.Sprint(key))
-	} else if w == r.workers[0] {
-		what = "Resync"
+	}
+	if callback := w.callback.Load(); callback != nil {
+		return task.Stuck(w.goroutine.Load(), "%s, called for %s, has not returned after %v", *callback, what, waited)
 	}
 	return task.Stuck(w.goroutine.Load(), "%s is still running %v after it %s", what, waited, event)
 }

@@ -45,12 +45,32 @@ func TestSilentDeadlockIsReportedWithItsKeyAndStack(t *testing.T) {
 }
 
 func TestStuckHookIsReported(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		q := start(t, config{Resync: listing("a"), Hooks: requeue.Hooks[string]{
-			Reconciled: func(requeue.Reconciliation[string]) { _ = deadlock(t) },
-		}})
-		q.wantStuck(2*time.Minute+stopTimeout, `"a"`, "requeue_test.deadlock")
-	})
+	const noticed = 5 * time.Second // at the latest
+	for name, test := range map[string]struct {
+		set   func(cfg *config, block func())
+		after time.Duration
+	}{
+		"the Started hook":  {func(cfg *config, block func()) { cfg.Hooks.Started = func(requeue.Start) { block() } }, noticed + stopTimeout},
+		"the Resynced hook": {func(cfg *config, block func()) { cfg.Hooks.Resynced = func(requeue.Resync) { block() } }, noticed + stopTimeout},
+		`the Reconciled hook, called for the reconcile of "a"`: {func(cfg *config, block func()) {
+			cfg.Hooks.Reconciled = func(requeue.Reconciliation[string]) { block() }
+		}, noticed + stopTimeout},
+		"the Stopped hook": {func(cfg *config, block func()) { cfg.Hooks.Stopped = func(requeue.Stop) { block() } }, time.Minute + noticed + stopTimeout},
+	} {
+		for _, timeout := range []time.Duration{0, -1} {
+			synctest.Test(t, func(t *testing.T) {
+				cfg := config{Resync: listing("a"), Timeout: timeout}
+				test.set(&cfg, func() { _ = deadlock(t) })
+				q := start(t, cfg)
+				defer time.AfterFunc(time.Minute, q.run.Cancel).Stop()
+				if advance(test.after - noticed - 1); q.run.Returned() {
+					t.Fatalf("%s was reported early", name)
+				}
+				advance(noticed + 1)
+				q.wantStuck(test.after, name, "requeue_test.deadlock")
+			})
+		}
+	}
 }
 
 func TestReportThatAReconcileSwallowsIsStillReturned(t *testing.T) {

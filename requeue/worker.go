@@ -14,12 +14,14 @@ import (
 
 // A worker makes one call at a time into the user's code.
 type worker[K comparable] struct {
+	name      string
 	done      chan struct{}
 	ctx       context.Context // the run's, but its own, so that workers' timeouts share no lock
 	cancel    context.CancelFunc
 	goroutine atomic.Uint64
-	deadline  atomic.Int64 // the instant at which its call times out; 0 if none will
-	watch     workerWatch  // belongs to the goroutine of Run
+	deadline  atomic.Int64           // the instant at which its call times out; 0 if none will
+	callback  atomic.Pointer[string] // names the hook or logger that it is calling, if any
+	watch     workerWatch            // belongs to the goroutine of Run
 
 	job     job[K] // changed only by the worker, under the run's lock
 	outcome outcome
@@ -27,13 +29,24 @@ type worker[K comparable] struct {
 	calling bool
 }
 
+func (r *run[K]) newWorker(name string) *worker[K] {
+	w := &worker[K]{name: name, done: make(chan struct{})}
+	w.ctx, w.cancel = context.WithCancel(r.ctx)
+	r.workers = append(r.workers, w)
+	return w
+}
+
+func (w *worker[K]) stop() {
+	w.cancel()
+	close(w.done)
+}
+
 func (r *run[K]) workLoop(w *worker[K]) {
 	w.goroutine.Store(task.Goroutine())
 	finished := false
 	defer func() {
 		if finished {
-			w.cancel()
-			close(w.done)
+			w.stop()
 		} else { // runtime.Goexit cannot be recovered, so another goroutine carries on.
 			go r.workLoop(w)
 		}
@@ -42,7 +55,7 @@ func (r *run[K]) workLoop(w *worker[K]) {
 	if w.calling {
 		r.handleResult(w, Result{}, task.ErrGoexit)
 	}
-	w.deadline.Store(0)
+	w.endCall()
 	for r.next(w) && r.live() {
 		var result Result
 		w.calling, w.started = true, r.stamp()
@@ -51,9 +64,7 @@ func (r *run[K]) workLoop(w *worker[K]) {
 			return err
 		})
 		r.handleResult(w, result, err)
-		if r.cfg.Timeout > 0 {
-			w.deadline.Store(0) // Only now, since a hook or the log can get stuck too.
-		}
+		w.endCall()
 	}
 	finished = true
 }
@@ -118,11 +129,13 @@ func (r *run[K]) handleResult(w *worker[K], result Result, err error) {
 	ended := r.stamp()
 	var retry time.Duration
 	if err != nil {
+		r.beginCallback(w, &logger)
 		retry = r.fail(w, err)
 	} else if result.After > 0 {
 		w.outcome.again = r.now().add(result.After)
 	}
 	if hook := r.cfg.Hooks.Reconciled; hook != nil {
+		r.beginCallback(w, &reconciledHook)
 		hook(Reconciliation[K]{
 			Key: w.job.entry.key, Err: err, RetryAfter: retry,
 			Waited: time.Duration(w.started - w.job.ready), Duration: time.Duration(ended - w.started),
