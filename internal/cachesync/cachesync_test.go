@@ -34,6 +34,16 @@ func filtered(c *leadertest.Client) *cache.ListWatch {
 	}
 }
 
+func catchUp(t testenv.Cleaner, informer cache.SharedInformer, client *cache.ListWatch) error {
+	tracked, err := cachesync.Track("leases", informer, client)
+	if err != nil {
+		return err
+	}
+	follower := tracked.Follow(cachesync.Config{Limit: time.Minute, Log: testenv.Quiet})
+	testenv.Go(t, follower.Run)
+	return follower.Wait(context.Background())
+}
+
 // Whatever a lagging cache has missed, Wait returns once it has seen all of that,
 // and does not wait for what it has not missed.
 func TestWaitReturnsExactlyWhenTheCacheHasCaughtUp(t *testing.T) {
@@ -81,7 +91,7 @@ func TestWaitReturnsExactlyWhenTheCacheHasCaughtUp(t *testing.T) {
 			if caughtUp.IsZero() {
 				caughtUp = time.Now()
 			}
-			err := cachesync.Wait(ctx, informer, filtered(server.Client()))
+			err := catchUp(t, informer, filtered(server.Client()))
 			if late := time.Since(caughtUp); err != nil || late < 0 || late > 500*time.Millisecond {
 				t.Fatalf("returned %v after the cache caught up: %v", late, err)
 			}
@@ -126,7 +136,7 @@ func TestWaitNeedsNoReplayToSeeWhatTheListShows(t *testing.T) {
 			client.WatchFuncWithContext = func(context.Context, metav1.ListOptions) (watch.Interface, error) {
 				return nil, errors.New("too old")
 			}
-			if err := cachesync.Wait(ctx, informer, client); err != nil || time.Since(start) < lag {
+			if err := catchUp(t, informer, client); err != nil || time.Since(start) < lag {
 				t.Errorf("after a missed %s, it returned in %v: %v", missed, time.Since(start), err)
 			}
 		})

@@ -23,7 +23,7 @@ import (
 
 // This file reaches for three fields of a type that controller-runtime keeps
 // internal. If a later version lacks them, controllers still run only in their
-// terms, and this package's tests fail.
+// terms, and NewManager warns; see version.go.
 
 // field returns the named field of a struct behind any pointers and interfaces,
 // or the zero Value.
@@ -50,15 +50,39 @@ func controllerField[T any](r manager.Runnable, name string) *T {
 	return typed
 }
 
+func isController(r manager.Runnable) bool { return controllerField[string](r, "Name") != nil }
+
+// sourcesOf returns the sources of a controller that has not started.
+func sourcesOf(r manager.Runnable) (sources []reflect.Value) {
+	if list := field(reflect.ValueOf(r), "startWatches"); list.Kind() == reflect.Slice {
+		for _, source := range list.Seq2() {
+			sources = append(sources, source)
+		}
+	}
+	return sources
+}
+
+// singleUseSources returns the addresses of a controller's sources that work in one term
+// only: a channel's reader ends with the first, and a Kind is bound to its term's cache.
+func singleUseSources(r manager.Runnable) (addresses []uintptr) {
+	for _, source := range sourcesOf(r) {
+		v := concrete(source)
+		if !v.CanAddr() {
+			continue
+		}
+		isChannel := v.Type().PkgPath() == "sigs.k8s.io/controller-runtime/pkg/source" && strings.HasPrefix(v.Type().Name(), "channel[")
+		if cache := concrete(field(source, "Cache")); isChannel || cache.IsValid() && cache.Type() == reflect.TypeFor[termCache]() {
+			addresses = append(addresses, v.Addr().Pointer())
+		}
+	}
+	return addresses
+}
+
 // watchedTypes returns an empty object for each source.Kind that a controller has
 // on a term's cache. The controller's own Warmup would start every source, and so
 // take events from channels and run pollers on a standby.
 func watchedTypes(r manager.Runnable) (objects []client.Object) {
-	sources := field(reflect.ValueOf(r), "startWatches")
-	if sources.Kind() != reflect.Slice {
-		return nil
-	}
-	for _, source := range sources.Seq2() {
+	for _, source := range sourcesOf(r) {
 		example, cache := concrete(field(source, "Type")), concrete(field(source, "Cache"))
 		if !example.IsValid() || !cache.IsValid() || cache.Type() != reflect.TypeFor[termCache]() {
 			continue

@@ -102,7 +102,7 @@ func TestNewManagerNamesWhatIsWrong(t *testing.T) {
 	}{
 		"Config.Setup":  {},
 		"Name is requ":  {manager.Options{LeaderElection: true}, setup},
-		"RenewDeadline": {manager.Options{LeaderElection: true, LeaderElectionID: "a", LeaderElectionNamespace: "b", RenewDeadline: new(14 * time.Second)}, setup},
+		"RenewDeadline": {manager.Options{LeaderElection: true, LeaderElectionID: "a", LeaderElectionNamespace: "b", RenewDeadline: new(16 * time.Second)}, setup},
 	} {
 		if _, err := NewManager(&rest.Config{Host: "127.0.0.1:1"}, test.options, test.cfg); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -5,8 +5,9 @@
 // only once. This one calls Config.Setup for each term, and so gets new
 // controllers over the same warm cache. On a loss their reconciles are cancelled
 // and awaited and their queues go, while the process, its webhooks and its probes
-// stay up. On a gain the cache catches up with the API server, and then every
-// object is reconciled again.
+// stay up. On a gain each controller starts as soon as its own types have caught up
+// with the API server, and reconciles every object again. A leader whose controller
+// cannot get a current cache steps down.
 package ctrlruntime
 
 import (
@@ -15,17 +16,20 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
-	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/keelson/keelson/barrier"
+	"github.com/keelson/keelson/internal/cachesync"
 	"github.com/keelson/keelson/internal/task"
 	"github.com/keelson/keelson/leader"
 	"github.com/keelson/keelson/metrics"
@@ -37,8 +41,8 @@ type Config struct {
 	// Setup adds the controllers and other leader-only Runnables to the manager
 	// that it is given, as SetupWithManager does. It is required.
 	//
-	// It is called once when the manager starts, to warm the cache, and again for
-	// each term. So it must build new ones each time, take its cache from that
+	// It is called twice when the manager starts, to warm the cache and to see that it
+	// can be repeated, and again for each term. So it must build new ones each time, take its cache from that
 	// manager, and register nothing global, such as webhooks, probes or metrics.
 	Setup func(manager.Manager) error
 
@@ -79,14 +83,16 @@ func NewManager(restConfig *rest.Config, options manager.Options, cfg Config) (m
 	if err != nil {
 		return nil, fmt.Errorf("ctrlruntime: %w", err)
 	}
-	m.caughtUp = metrics.Queue[string](collectors, "manager-cache").Resynced
+	m.cacheHooks = metrics.Queue[string](collectors, "manager-cache")
 	elect := options.LeaderElection && cfg.Elector == nil
 	options.LeaderElection = false
-	options.Cache.NewInformer = m.informers.track(options.Cache.NewInformer)
+	options.BaseContext = func() context.Context { return context.WithValue(m.baseContext(), everyReplicaKey{}, true) }
+	m.gateCache(&options)
 	if m.Manager, err = manager.New(restConfig, options); err != nil {
 		return nil, err
 	}
 	m.log = slog.New(logr.ToSlogHandler(m.GetLogger()))
+	warnOfUnknownVersion(m.log, missingInternals(newController()))
 	if elect {
 		if m.cfg.Elector, err = m.newElector(cmp.Or(options.LeaderElectionConfig, restConfig), options, collectors); err != nil {
 			return nil, fmt.Errorf("ctrlruntime: from the LeaderElection options: %w", err)
@@ -101,10 +107,44 @@ type electedManager struct {
 	log         *slog.Logger
 	stopTimeout time.Duration
 	informers   informers
-	indexes     indexes
+	cache       *gatedCache
+	customCache bool
 	elected     chan struct{}
 	baseContext func() context.Context
-	caughtUp    func(requeue.Resync) // counts each attempt
+	cacheHooks  requeue.Hooks[string] // the gate reports as a queue does
+	started     atomic.Bool
+	setUp       atomic.Bool        // Setup has been called
+	shared      []manager.Runnable // what it added on both calls at start-up
+}
+
+// gateCache makes the manager build a gatedCache, of informers that can be restarted.
+func (m *electedManager) gateCache(options *manager.Options) {
+	newCache := options.NewCache
+	if m.customCache = newCache != nil; !m.customCache {
+		newCache = cache.New
+	}
+	m.informers.byType = map[typeKey][]*cachesync.Cache{}
+	options.Cache.NewInformer = m.informers.track(options.Cache.NewInformer)
+	options.NewCache = func(restConfig *rest.Config, cacheOptions cache.Options) (cache.Cache, error) {
+		m.informers.scheme = cacheOptions.Scheme
+		inner, err := newCache(restConfig, cacheOptions)
+		m.cache = &gatedCache{Cache: inner, informers: &m.informers}
+		return startupCache{m.cache}, err
+	}
+}
+
+// GetCache returns a custom cache as it is, since its owner may assert its type.
+func (m *electedManager) GetCache() cache.Cache {
+	if m.customCache {
+		return m.cache.Cache
+	}
+	return m.cache
+}
+
+func (m *electedManager) GetFieldIndexer() client.FieldIndexer { return m.GetCache() }
+
+func (m *electedManager) syncTimeout() time.Duration {
+	return cmp.Or(m.GetControllerOptions().CacheSyncTimeout, task.DefaultStartTimeout)
 }
 
 func (m *electedManager) newElector(restConfig *rest.Config, options manager.Options, collectors *metrics.Metrics) (*leader.Elector, error) {
@@ -145,22 +185,39 @@ func leaderOnly(r manager.Runnable) bool {
 }
 
 func (m *electedManager) Start(ctx context.Context) error {
+	if m.started.Swap(true) {
+		return errors.New("ctrlruntime: the manager has been started before")
+	}
 	// Caches and webhooks outlast ctx, because reconciles use them as they drain.
 	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopServing()
-	g, ctx := errgroup.WithContext(ctx)
-	var leadErr error
-	g.Go(func() error { return m.Manager.Start(serving) })
-	g.Go(func() error {
-		defer stopServing()
-		select {
-		case <-ctx.Done():
-		case <-m.Manager.Elected(): // Its own election is off, so this means that it has started.
-			leadErr = m.lead(ctx)
-		}
+	leading, stopLeading := context.WithCancel(ctx)
+	defer stopLeading()
+	drained := make(chan struct{})
+	// When a Runnable of its own fails, the inner manager stops the others of that kind,
+	// then the leader's, and only then its caches. This one stands for the leader's.
+	if err := m.Manager.Add(manager.RunnableFunc(func(stopping context.Context) error {
+		defer context.AfterFunc(stopping, stopLeading)()
+		<-drained
 		return nil
-	})
-	return errors.Join(g.Wait(), leadErr)
+	})); err != nil {
+		return err
+	}
+
+	served := make(chan error, 1)
+	go func() {
+		defer stopLeading()
+		served <- m.Manager.Start(serving)
+	}()
+	var err error
+	select {
+	case <-leading.Done():
+	case <-m.Manager.Elected(): // Its own election is off, so this means that it has started.
+		err = m.lead(leading)
+	}
+	close(drained)
+	stopServing()
+	return errors.Join(<-served, err)
 }
 
 func (m *electedManager) lead(ctx context.Context) error {
@@ -170,6 +227,11 @@ func (m *electedManager) lead(ctx context.Context) error {
 	work := m.runTerm
 	if m.cfg.Elector != nil {
 		work = m.cfg.Elector.Guard(work)
+		ctx, cancel := context.WithCancel(ctx)
+		var relisting sync.WaitGroup
+		relisting.Go(func() { m.informers.relistAfterRestores(ctx, m.cfg.Elector) })
+		defer relisting.Wait()
+		defer cancel()
 	}
 	if m.cfg.Barrier == nil {
 		return work(ctx)

@@ -1,7 +1,6 @@
 package ctrlruntime
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,19 +13,18 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
-	"github.com/keelson/keelson/internal/alarm"
-	"github.com/keelson/keelson/internal/backoff"
+	"github.com/keelson/keelson/internal/cachesync"
 	"github.com/keelson/keelson/internal/task"
 	"github.com/keelson/keelson/internal/termcheck"
-	"github.com/keelson/keelson/requeue"
 )
 
 // A term is the manager that Setup is given. What is added to it, and to the
 // informers through it, lasts for one term.
 type term struct {
-	manager.Manager
-	cache   *termCache
-	warming bool // the Runnables are not going to be started
+	*electedManager
+	cache *termCache
+	gate  *gate // nil at start-up, when the Runnables are not going to be started
+	first bool  // this is the first call of Setup
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -38,12 +36,28 @@ type term struct {
 	failure   error
 }
 
-func (m *electedManager) newTerm(ctx context.Context, warming bool) (*term, error) {
-	t := &term{Manager: m, warming: warming, cache: &termCache{Cache: m.GetCache(), indexes: &m.indexes, informers: &m.informers}}
+// newTerm calls Setup.
+func (m *electedManager) newTerm(ctx context.Context, g *gate) (*term, error) {
+	t := &term{electedManager: m, gate: g, first: !m.setUp.Swap(true), cache: &termCache{gatedCache: m.cache, warming: g == nil}}
 	t.ctx, t.cancel = context.WithCancel(withValues{ctx, m.baseContext()})
-	if err := errors.Join(m.cfg.Setup(t), t.failure); err != nil {
-		t.cancel()
-		t.cache.close()
+	setup := task.Start(t.ctx, "Config.Setup", func(context.Context) (err error) {
+		defer func() {
+			if recovered := recover(); recovered != nil {
+				err = task.Panicked(recovered)
+			}
+		}()
+		return m.cfg.Setup(t)
+	}, func() bool { return false })
+	select {
+	case <-setup.Done():
+	case <-t.ctx.Done():
+	}
+	_, err := setup.Wait(m.stopTimeout, m.log)
+	t.mu.Lock()
+	err = errors.Join(err, t.failure)
+	t.mu.Unlock()
+	if err != nil {
+		t.close()
 		return nil, fmt.Errorf("ctrlruntime: Config.Setup: %w", err)
 	}
 	return t, nil
@@ -62,45 +76,46 @@ func (c withValues) Value(key any) any {
 	return c.base.Value(key)
 }
 
-// warmUp starts the informers that the controllers watch, but no source. It also
-// shows a mistake in Setup at once, and not at the first failover.
-func (m *electedManager) warmUp(ctx context.Context) error {
-	t, err := m.newTerm(ctx, true)
-	if err != nil {
-		return err
+// setupGrace lets a read in Setup reach its own limit first, and say why.
+const setupGrace = 10 * time.Second
+
+// runTerm starts the leader's work at once. The gate then holds back each part of it
+// for as long as its own types need.
+func (m *electedManager) runTerm(ctx context.Context) error {
+	g := newGate(ctx, m.syncTimeout(), m.log)
+	m.informers.setGate(g)
+	defer m.informers.setGate(nil)
+	var maintaining sync.WaitGroup
+	maintaining.Go(func() { g.maintain(m.cacheHooks) })
+	defer maintaining.Wait()
+	err := m.work(g)
+	if failure := g.close(); failure != nil && !errors.Is(err, task.ErrStuck) {
+		return failure
 	}
-	defer t.close()
-	limited, cancel := context.WithTimeout(ctx, cmp.Or(m.GetControllerOptions().CacheSyncTimeout, 2*time.Minute))
-	defer cancel()
-	var warming sync.WaitGroup
-	for _, r := range t.runnables {
-		for _, obj := range watchedTypes(r) {
-			warming.Go(func() {
-				// The controller reports it too, in its term, if it has not passed by then.
-				if _, err := m.GetCache().GetInformer(limited, obj); err != nil && ctx.Err() == nil {
-					m.log.WarnContext(ctx, "cannot warm the cache", "for", describe(r), "err", err)
-				}
-			})
-		}
-	}
-	warming.Wait()
-	return nil
+	return err
 }
 
-func (m *electedManager) runTerm(ctx context.Context) error {
-	for failures := 1; ; failures++ {
-		err := m.informers.catchUp(ctx)
-		if termcheck.Err(ctx) != nil {
-			return nil
+// awaitUngated waits for the caches that can be read without passing the gate, unless
+// they cannot be listed.
+func (m *electedManager) awaitUngated(g *gate) {
+	for key := range m.informers.running() {
+		if _, kept := m.informers.handedOut.Load(key); kept || m.customCache {
+			_ = await(g.ctx, g.followersOf(key), (*cachesync.Follower).WaitWhileListable) // The gate shows why.
 		}
-		if m.caughtUp(requeue.Resync{Err: err}); err == nil {
-			break
-		}
-		m.log.WarnContext(ctx, "not reconciling until the cache has caught up", "err", err)
-		alarm.Sleep(ctx, backoff.Delay(failures, 100*time.Millisecond, 10*time.Second))
 	}
+}
 
-	t, err := m.newTerm(ctx, false)
+func (m *electedManager) work(g *gate) error {
+	if m.awaitUngated(g); g.ctx.Err() != nil {
+		return nil
+	}
+	limit := g.limit + setupGrace
+	slow := time.AfterFunc(limit, func() { termcheck.StepDown(g.ctx, fmt.Errorf("Config.Setup has not returned after %v", limit)) })
+	t, err := m.newTerm(g.ctx, g)
+	slow.Stop()
+	if isCacheError(err) && termcheck.StepDown(g.ctx, err) {
+		return nil
+	}
 	if err != nil {
 		return err
 	}
@@ -113,7 +128,9 @@ func (m *electedManager) runTerm(ctx context.Context) error {
 	t.mu.Lock()
 	t.started = true
 	for _, r := range t.runnables {
-		t.start(r)
+		if termcheck.Err(t.ctx) == nil { // Setup may have outlasted the term.
+			t.start(r)
+		}
 	}
 	t.mu.Unlock()
 
@@ -136,23 +153,53 @@ func (m *electedManager) runTerm(ctx context.Context) error {
 func (t *term) start(r manager.Runnable) {
 	resetQueueGauges(r)
 	guardReconciles(r)
-	if warmer, ok := r.(interface{ Warmup(context.Context) error }); ok && controllerField[string](r, "Name") == nil {
+	if warmer, ok := r.(interface{ Warmup(context.Context) error }); ok && !isController(r) {
 		t.run(r, warmer.Warmup)
 	}
 	t.run(r, r.Start)
 }
 
+// A runnable is what the cache knows of the Runnable that a context belongs to.
+type runnable struct {
+	name       string
+	controller bool
+}
+
+type runnableKey struct{}
+
+func runnableOf(ctx context.Context) *runnable {
+	r, _ := ctx.Value(runnableKey{}).(*runnable)
+	return r
+}
+
 func (t *term) run(r manager.Runnable, f func(context.Context) error) {
-	t.tasks = append(t.tasks, task.Start(t.ctx, describe(r), func(ctx context.Context) error {
+	self := &runnable{name: describe(r), controller: isController(r)}
+	t.tasks = append(t.tasks, task.Start(context.WithValue(t.ctx, runnableKey{}, self), self.name, func(ctx context.Context) error {
 		err := f(ctx)
-		if err != nil && termcheck.Err(ctx) == nil {
-			t.fail(fmt.Errorf("%s: %w", describe(r), err))
-			if !errors.Is(err, task.ErrStuck) {
-				return nil
-			}
+		if err == nil || termcheck.Err(ctx) != nil {
+			return err
 		}
-		return err
+		failure, blocked := fmt.Errorf("%s: %w", self.name, err), t.gate.blocking(self)
+		if blocked != nil {
+			failure = fmt.Errorf("%w: %w", failure, blocked)
+		}
+		switch {
+		case errors.Is(err, task.ErrStuck):
+			t.fail(failure)
+			return err
+		case (blocked != nil || isCacheError(err)) && termcheck.StepDown(ctx, failure): // A standby may have the type.
+		case t.isShared(r):
+			t.fail(fmt.Errorf("%w (Config.Setup adds this same value for every term; if it cannot start twice, build a new one)", failure))
+		default:
+			t.fail(failure)
+		}
+		return nil
 	}, func() bool { return true }))
+}
+
+func isCacheError(err error) bool {
+	_, ok := errors.AsType[*cachesync.Error](err)
+	return ok
 }
 
 func (t *term) fail(err error) {
@@ -196,7 +243,7 @@ func (t *term) GetFieldIndexer() client.FieldIndexer { return t.cache }
 
 func (t *term) GetControllerOptions() config.Controller {
 	options := t.Manager.GetControllerOptions()
-	if !t.warming { // The names were checked then, and stay taken.
+	if !t.first { // The names were checked then, and stay taken.
 		options.SkipNameValidation = new(true)
 	}
 	return options

@@ -1,25 +1,16 @@
-// Package informer feeds a [requeue.Queue] from client-go's shared informers.
-//
-// Informers run on every replica, so that a standby is warm. But a warm cache can
-// be behind: HasSynced stays true through a partition, and the old leader's last
-// writes may not have arrived. A queue made here therefore starts each Run by
-// waiting until every cache has caught up with the API server.
 package informer
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"reflect"
 
-	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/keelson/keelson/internal/cachesync"
-	"github.com/keelson/keelson/requeue"
 )
 
 // A Client lists and watches one type. Typed, dynamic and metadata clients all fit.
@@ -30,11 +21,12 @@ type Client[L runtime.Object] interface {
 	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
 
-// A Source is one informer that a queue depends on. [Watch] makes one.
+// A Source is one informer that a queue depends on. [New] and [Watch] make one.
 type Source[K comparable] struct {
+	name     string
 	informer cache.SharedInformer
 	client   cache.ListerWatcherWithContext
-	kind     reflect.Type
+	cache    *cachesync.Cache // nil for the caller's informer, until it is given to a queue
 	keys     func(obj any) ([]K, error)
 }
 
@@ -51,7 +43,37 @@ func Watch[T metav1.Object, L runtime.Object, K comparable](
 	if informer == nil || client == nil || keys == nil {
 		return Source[K]{}
 	}
-	filtered := func(opts metav1.ListOptions) metav1.ListOptions {
+	return Source[K]{name: reflect.TypeFor[L]().String(), informer: informer, client: filtered(client, filters), keys: untyped(keys)}
+}
+
+// New is [Watch] with an informer of its own, for objects of the example's type. Keelson
+// can restart that informer's watch, and make it list again. So a silent watch or a
+// restore of etcd, which would otherwise need a restart, is cured in place.
+//
+// The caller runs the informer, on every replica. It has the namespace index, and takes
+// further ones, handlers and a transform as any other does. If an argument is nil, so
+// is the informer, and [NewQueue] refuses the source.
+func New[T metav1.Object, L runtime.Object, K comparable](
+	example runtime.Object, client Client[L], keys func(T) []K, filters ...func(*metav1.ListOptions),
+) (cache.SharedIndexInformer, Source[K]) {
+	if example == nil || client == nil || keys == nil {
+		return nil, Source[K]{}
+	}
+	name := cachesync.NameOf(example)
+	// Streamed lists are off: their retries ignore the context, and fakes do not serve them.
+	informer, owned := cachesync.Own(name, filtered(client, filters), false, func(lw cache.ListerWatcher) cache.SharedIndexInformer {
+		return cache.NewSharedIndexInformer(lw, example, 0, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
+	})
+	return informer, Source[K]{name: name, informer: informer, cache: owned, keys: untyped(keys)}
+}
+
+// Self maps an object to its own name.
+func Self(obj metav1.Object) []cache.ObjectName {
+	return []cache.ObjectName{cache.MetaObjectToName(obj)}
+}
+
+func filtered[L runtime.Object](client Client[L], filters []func(*metav1.ListOptions)) cache.ListerWatcherWithContext {
+	selected := func(opts metav1.ListOptions) metav1.ListOptions {
 		var tweaked metav1.ListOptions
 		for _, filter := range filters {
 			filter(&tweaked)
@@ -60,130 +82,25 @@ func Watch[T metav1.Object, L runtime.Object, K comparable](
 		opts.LabelSelector, opts.FieldSelector = tweaked.LabelSelector, tweaked.FieldSelector
 		return opts
 	}
-	return Source[K]{
-		informer: informer, kind: reflect.TypeFor[L](),
-		client: &cache.ListWatch{
-			ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-				return client.List(ctx, filtered(opts))
-			},
-			WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
-				return client.Watch(ctx, filtered(opts))
-			},
+	return &cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+			return client.List(ctx, selected(opts))
 		},
-		keys: func(obj any) ([]K, error) {
-			if tombstone, ok := obj.(cache.DeletedFinalStateUnknown); ok {
-				obj = tombstone.Obj
-			}
-			typed, ok := obj.(T)
-			if !ok {
-				return nil, fmt.Errorf("the informer holds %T, and its keys need %v", obj, reflect.TypeFor[T]())
-			}
-			return keys(typed), nil
+		WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+			return client.Watch(ctx, selected(opts))
 		},
 	}
 }
 
-// Self maps an object to its own name.
-func Self(obj metav1.Object) []cache.ObjectName {
-	return []cache.ObjectName{cache.MetaObjectToName(obj)}
-}
-
-// NewQueue is [requeue.New] with the sources attached. The caller runs the
-// informers, on every replica.
-//
-// The queue's Resync lists the keys of all cached objects. The first in each Run
-// lists every source on the server, and waits for its cache to match, deletions
-// included. If cfg.Resync is set it is called next, and its keys are added: use
-// it for what exists outside Kubernetes.
-func NewQueue[K comparable](cfg requeue.Config[K], sources ...Source[K]) (*requeue.Queue[K], error) {
-	if len(sources) == 0 {
-		return nil, errors.New("informer: NewQueue needs a source")
-	}
-	for i, s := range sources {
-		if s.informer == nil {
-			return nil, fmt.Errorf("informer: source %d needs an informer, a client and a function for its keys", i)
+func untyped[T metav1.Object, K comparable](keys func(T) []K) func(obj any) ([]K, error) {
+	return func(obj any) ([]K, error) {
+		if tombstone, ok := obj.(cache.DeletedFinalStateUnknown); ok {
+			obj = tombstone.Obj
 		}
-	}
-	f := &feed[K]{sources: sources, more: cfg.Resync}
-	cfg.Resync = f.resync
-	var err error
-	if f.queue, err = requeue.New(cfg); err != nil {
-		return nil, err
-	}
-	for _, s := range sources {
-		if _, err := s.informer.AddEventHandler(f.handler(s)); err != nil {
-			return nil, fmt.Errorf("informer: source of %v: %w", s.kind, err)
+		typed, ok := obj.(T)
+		if !ok {
+			return nil, fmt.Errorf("the informer holds %T, and its keys need %v", obj, reflect.TypeFor[T]())
 		}
+		return keys(typed), nil
 	}
-	return f.queue, nil
-}
-
-// A feed connects one queue with its sources.
-type feed[K comparable] struct {
-	queue   *requeue.Queue[K]
-	sources []Source[K]
-	more    func(context.Context) ([]K, error)
-}
-
-func (f *feed[K]) handler(s Source[K]) cache.ResourceEventHandler {
-	add := func(obj any) {
-		keys, _ := s.keys(obj) // Resync reports a wrong type.
-		for _, key := range keys {
-			f.queue.Add(key)
-		}
-	}
-	return cache.ResourceEventHandlerDetailedFuncs{
-		AddFunc: func(obj any, initial bool) {
-			if !initial { // Resync lists those, in the slower lane.
-				add(obj)
-			}
-		},
-		UpdateFunc: func(before, after any) {
-			if !unchanged(before, after) {
-				add(before)
-				add(after)
-			}
-		},
-		DeleteFunc: add,
-	}
-}
-
-// unchanged recognises an informer's own resync or relist.
-func unchanged(before, after any) bool {
-	x, okX := before.(metav1.Object)
-	y, okY := after.(metav1.Object)
-	return okX && okY && x.GetResourceVersion() != "" && x.GetResourceVersion() == y.GetResourceVersion()
-}
-
-func (f *feed[K]) resync(ctx context.Context) (keys []K, err error) {
-	if f.queue.Status().Synced.IsZero() {
-		g, ctx := errgroup.WithContext(ctx)
-		for _, s := range f.sources {
-			g.Go(func() error { return s.name(cachesync.Wait(ctx, s.informer, s.client)) })
-		}
-		if err := g.Wait(); err != nil {
-			return nil, err
-		}
-	}
-	for _, s := range f.sources {
-		for _, obj := range s.informer.GetStore().List() {
-			mapped, err := s.keys(obj)
-			if err != nil {
-				return nil, s.name(err)
-			}
-			keys = append(keys, mapped...)
-		}
-	}
-	if f.more == nil {
-		return keys, nil
-	}
-	more, err := f.more(ctx)
-	return append(keys, more...), err
-}
-
-func (s Source[K]) name(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("source of %v: %w", s.kind, err)
 }

@@ -1,0 +1,107 @@
+package cachesync
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+)
+
+// smallType is the most objects that are compared with a list. That takes tens of
+// milliseconds, where the bookmark that spares a list comes after a second or two.
+const smallType = 1250
+
+var errAhead = errors.New("it is ahead of the server, so storage was restored")
+
+func (c *Cache) size() int { return len(c.informer.GetStore().ListKeys()) }
+
+// probe returns a target that is no older than this call. The progress must be from
+// before it. With byEquality, it trusts no version that the cache has.
+func (c *Cache) probe(ctx context.Context, p progress, byEquality bool) (target, version, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	size, limit := c.size(), 1
+	recent := make(chan history, 1)
+	if size <= smallType {
+		limit = smallType
+		go func() {
+			defer close(recent)
+			recent <- c.replayMissed(ctx, p, true, func(history) bool { return false })
+		}()
+	} else {
+		close(recent)
+	}
+	defer func() {
+		cancel()
+		<-recent
+	}()
+
+	l, err := c.list(ctx, limit)
+	if err == nil {
+		err = c.checkNotAhead(ctx, p, l)
+	}
+	if err != nil {
+		return nil, "", err
+	}
+	if byEquality || l.unordered || !l.version.reached(p.received) {
+		err := l.finish(ctx, size)
+		return newEqualTarget(c, l.objects), l.version, err
+	}
+
+	t := &versionTarget{version: l.version, unseen: map[string]state{}}
+	missed := <-recent
+	if size > smallType || l.next != "" {
+		if p.resume == t.version {
+			t.lastEvent = t.version
+			return t, t.version, nil
+		}
+		// A bookmark, or any event from the list's version on, ends what the cache missed.
+		missed = c.replayMissed(ctx, p, false, func(h history) bool { return h.end.reached(t.version) })
+		//mutant:true A replay counts only if it reached the server's version.
+		if missed.end.reached(t.version) {
+			t.add(missed)
+			return t, t.version, nil
+		}
+	}
+	err = l.finish(ctx, size)
+	t.add(missed)
+	t.all = l.objects
+	maps.Copy(t.unseen, l.objects)
+	return t, t.version, err
+}
+
+// sample returns a target for a cache that has been quiet for a while, or nil if the
+// server has nothing newer. It makes two requests, unless its own watch is silent too.
+func (c *Cache) sample(ctx context.Context, p progress) (target, error) {
+	h := c.replay(ctx, p.received, false, func(h history) bool { return h.end != "" })
+	if len(h.events) > 0 {
+		t := &versionTarget{version: h.end, unseen: map[string]state{}}
+		t.add(h)
+		return t, nil
+	}
+	bookmark, limit := h.end != "", smallType
+	if bookmark || h.answered && !h.expired && c.size() > smallType {
+		limit = 1 // Only to see that the type can be listed, and its version has not fallen.
+	}
+	l, err := c.list(ctx, limit)
+	if err == nil {
+		err = c.checkNotAhead(ctx, p, l)
+	}
+	if err != nil || limit == 1 {
+		return nil, err
+	}
+	if err := l.finish(ctx, c.size()); err != nil {
+		return nil, err
+	}
+	if l.unordered || !l.version.reached(p.received) {
+		return newEqualTarget(c, l.objects), nil
+	}
+	return &versionTarget{version: l.version, all: l.objects, unseen: maps.Clone(l.objects)}, nil
+}
+
+func (c *Cache) checkNotAhead(ctx context.Context, p progress, l *listing) error {
+	//mutant:false A cache that is ahead of the server is stale.
+	if p.received.passed(l.version) && !l.unordered && (c.feed != nil || c.confirmAhead(ctx, p.received)) {
+		return fmt.Errorf("%w (its version is %s, and the server's %s)", errAhead, p.received, l.version)
+	}
+	return nil
+}

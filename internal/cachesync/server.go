@@ -1,0 +1,191 @@
+package cachesync
+
+import (
+	"context"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/keelson/keelson/internal/alarm"
+)
+
+// This file has the two ways to ask the server what a cache should hold.
+
+const (
+	minPage        = 250
+	maxPages       = 20 // so that a client's rate limit cannot make a list take minutes
+	requestTimeout = 30 * time.Second
+
+	// The server sends a bookmark 2s before a watch times out, and none on a shorter one.
+	replaySeconds = 3
+	replayTimeout = (replaySeconds + 1) * time.Second
+)
+
+// A listError is the server's refusal, or failure, to list a type.
+type listError struct{ error }
+
+func (e listError) Error() string { return "it cannot be listed: " + e.error.Error() }
+func (e listError) Unwrap() error { return e.error }
+
+// Terminal hides a terminal cause: a later list may succeed.
+func (listError) Terminal() bool { return false }
+
+// A listing is a list in progress. It keeps only keys and versions.
+type listing struct {
+	client    cache.ListerWithContext
+	version   version
+	objects   map[string]state
+	unordered bool // some version is not a number
+	next      string
+}
+
+// list reads the first page. Without a resourceVersion, that is of the latest state.
+func (c *Cache) list(ctx context.Context, limit int) (*listing, error) {
+	l := &listing{client: c.client, objects: map[string]state{}}
+	return l, l.read(ctx, limit)
+}
+
+// listAll reads every page.
+func (c *Cache) listAll(ctx context.Context) (*listing, error) {
+	l, err := c.list(ctx, smallType)
+	if err != nil {
+		return nil, err
+	}
+	return l, l.finish(ctx, c.size())
+}
+
+// finish reads the pages that are left, of about size objects in all.
+func (l *listing) finish(ctx context.Context, size int) error {
+	for l.next != "" {
+		if err := l.read(ctx, max(minPage, size/maxPages)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *listing) read(ctx context.Context, limit int) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	page, err := l.client.ListWithContext(ctx, metav1.ListOptions{Limit: int64(limit), Continue: l.next})
+	if err != nil {
+		return listError{err}
+	}
+	header, err := meta.ListAccessor(page)
+	if err != nil {
+		return listError{err}
+	}
+	l.version, l.next = version(header.GetResourceVersion()), header.GetContinue()
+	l.unordered = l.unordered || !l.version.isNumber()
+	return meta.EachListItem(page, func(item runtime.Object) error {
+		key, err := cache.MetaNamespaceKeyFunc(item)
+		v := versionOf(item)
+		l.objects[key], l.unordered = state{exists: true, version: v}, l.unordered || !l.version.reached(v)
+		return err
+	})
+}
+
+// confirmAhead asks for a version that is later than the server's. A real server waits
+// for it, and a fake whose versions have no order answers at once with an earlier one.
+func (c *Cache) confirmAhead(ctx context.Context, v version) bool {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	page, err := c.client.ListWithContext(ctx, metav1.ListOptions{
+		Limit: 1, ResourceVersion: string(v), ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan,
+	})
+	if err != nil {
+		return true
+	}
+	header, err := meta.ListAccessor(page)
+	return err == nil && version(header.GetResourceVersion()).reached(v)
+}
+
+// A history is what a second watch showed.
+type history struct {
+	from     version
+	events   []event
+	end      version // of the last event or bookmark
+	expired  bool    // the server no longer has events that old
+	answered bool    // the server ended the watch, so it was not silent
+}
+
+type event struct {
+	key string
+	state
+}
+
+// replay watches from a version, until the server ends the watch or enough returns true.
+// If brief is set it takes a silence for the end. There is always a list to fall back on,
+// so an error only cuts the history short.
+func (c *Cache) replay(ctx context.Context, from version, brief bool, enough func(history) bool) history {
+	h := history{from: from}
+	if !from.isNumber() {
+		return h
+	}
+	ctx, cancel := context.WithTimeout(ctx, replayTimeout)
+	defer cancel()
+	w, err := c.client.WatchWithContext(ctx, metav1.ListOptions{
+		Watch: true, ResourceVersion: string(from), AllowWatchBookmarks: true, TimeoutSeconds: new(int64(replaySeconds)),
+	})
+	if err != nil {
+		h.expired, h.answered = isExpired(err), ctx.Err() == nil
+		return h
+	}
+	defer w.Stop()
+
+	// A busy type never falls silent, but then its cache soon passes the list's version.
+	silence, opened := alarm.New(alarm.Never), time.Now()
+	defer silence.Stop()
+	for !enough(h) {
+		if brief {
+			silence.Set(min(quiet, 2*quiet-time.Since(opened)))
+		}
+		select {
+		case e, open := <-w.ResultChan():
+			if !open || e.Type == watch.Error {
+				h.expired, h.answered = open && isExpired(apierrors.FromObject(e.Object)), ctx.Err() == nil
+				return h
+			}
+			h.add(e)
+			if brief && time.Since(opened) > 2*quiet {
+				return h
+			}
+		case <-silence.C:
+			return h
+		case <-ctx.Done():
+			return h
+		}
+	}
+	return h
+}
+
+func (h *history) add(e watch.Event) {
+	v := versionOf(e.Object)
+	if !v.passed(h.from) {
+		if e.Type == watch.Bookmark {
+			h.end = latest(h.end, v)
+		}
+		return
+	}
+	h.end = latest(h.end, v)
+	if key, err := cache.MetaNamespaceKeyFunc(e.Object); err == nil && e.Type != watch.Bookmark {
+		h.events = append(h.events, event{key, state{exists: e.Type != watch.Deleted, version: v}})
+	}
+}
+
+// replayMissed replays what the store may lack. The version of its last event can be
+// older than the server's history, where a bookmark's is not.
+func (c *Cache) replayMissed(ctx context.Context, p progress, brief bool, enough func(history) bool) history {
+	h := c.replay(ctx, p.resume, brief, enough)
+	if h.expired && p.resume != p.received {
+		return c.replay(ctx, p.received, brief, enough)
+	}
+	return h
+}
+
+func isExpired(err error) bool { return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) }

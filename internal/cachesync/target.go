@@ -1,0 +1,119 @@
+package cachesync
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+// longIdle is how long an informer that has received a version must be quiet, to be
+// believed although its store does not show what was expected.
+const longIdle = time.Second
+
+// A state is what a store or the server holds for one key.
+type state struct {
+	exists  bool
+	version version // of the object, or of its deletion
+}
+
+// A target is what a cache must reach. It is fixed, so that a late watch gets there too.
+type target interface {
+	// missing names something that shows the cache to be older, or returns "".
+	missing(c *Cache, p progress) string
+}
+
+// A versionTarget is the server's state at one version.
+type versionTarget struct {
+	version   version
+	unseen    map[string]state // what the cache has yet to be seen to reach
+	all       map[string]state // every object, if the type was listed
+	lastEvent version          // the last one up to version that the cache may have missed
+}
+
+// add takes in the events that followed the cache's version.
+func (t *versionTarget) add(h history) {
+	if t.version.reached(h.from) {
+		t.lastEvent = latest(t.lastEvent, h.from)
+	}
+	for _, e := range h.events {
+		if t.version.reached(e.version) {
+			t.lastEvent, t.unseen[e.key] = latest(t.lastEvent, e.version), e.state
+		}
+	}
+}
+
+func (t *versionTarget) missing(c *Cache, p progress) string {
+	if p.applied.reached(t.version) || p.received.reached(t.version) && p.idle >= longIdle {
+		return ""
+	}
+	for key, want := range t.unseen {
+		have := c.cached(key)
+		switch {
+		case have.version.reached(want.version), !want.exists && !have.exists:
+		case p.settled.reached(want.version) && p.handled.reached(want.version): // It has changed again.
+		case p.settled.reached(want.version) && want.exists && have == (state{exists: true}): // A transform dropped its version.
+		case want.exists:
+			return fmt.Sprintf("version %s of %q", want.version, key)
+		default:
+			return fmt.Sprintf("the deletion of %q", key)
+		}
+		delete(t.unseen, key)
+	}
+	if t.all != nil {
+		for _, key := range c.informer.GetStore().ListKeys() {
+			if _, listed := t.all[key]; listed {
+				continue
+			}
+			if have := c.cached(key); have.exists && !have.version.passed(t.version) {
+				return fmt.Sprintf("the deletion of %q", key)
+			}
+		}
+	}
+	// An object that came and went is in neither the list nor the store, yet a cache
+	// that is behind is about to show it.
+	//mutant:false A cache must have applied the last event that it missed.
+	if t.lastEvent != "" && !p.settled.reached(t.lastEvent) {
+		return fmt.Sprintf("the events up to version %s", t.lastEvent)
+	}
+	return ""
+}
+
+// An equalTarget is for versions that cannot be ordered: those that are not numbers,
+// and those from either side of a restore. Each key must be seen as a list showed it.
+// The cache may have gone past the first list, so later ones count too.
+type equalTarget struct{ unseen map[string][]state }
+
+func newEqualTarget(c *Cache, listed map[string]state) *equalTarget {
+	t := &equalTarget{unseen: map[string][]state{}}
+	for _, key := range c.informer.GetStore().ListKeys() {
+		t.unseen[key] = nil
+	}
+	for key := range listed {
+		t.unseen[key] = nil
+	}
+	t.allow(listed)
+	return t
+}
+
+func (t *equalTarget) allow(listed map[string]state) {
+	for key, states := range t.unseen {
+		if !slices.Contains(states, listed[key]) {
+			t.unseen[key] = append(states, listed[key])
+		}
+	}
+}
+
+func (t *equalTarget) missing(c *Cache, _ progress) (missing string) {
+	for key, states := range t.unseen { // All of them, since a match may not last.
+		switch want := states[len(states)-1]; {
+		case slices.Contains(states, c.cached(key)):
+			delete(t.unseen, key)
+		case missing != "":
+		case want.exists:
+			missing = fmt.Sprintf("version %q of %q", want.version, key)
+		default:
+			missing = fmt.Sprintf("the deletion of %q", key)
+		}
+	}
+	return missing
+}

@@ -1,0 +1,101 @@
+package ctrlruntime
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"sync"
+
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/keelson/keelson/internal/task"
+)
+
+// warmUp starts the informers that the controllers watch, but no source. It also
+// shows a mistake in Setup at once, and not at a failover months later.
+func (m *electedManager) warmUp(ctx context.Context) error {
+	first, err := m.dryRun(ctx)
+	if err == nil {
+		err = m.checkRepeatable(ctx, first)
+	}
+	if ctx.Err() != nil && !errors.Is(err, task.ErrStuck) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+
+	limited, cancel := context.WithTimeout(ctx, m.syncTimeout())
+	defer cancel()
+	var warming sync.WaitGroup
+	for _, r := range first {
+		for _, obj := range watchedTypes(r) {
+			warming.Go(func() {
+				var err error
+				m.informers.whileListable(limited, m.informers.keyOf(obj), func(ctx context.Context) { _, err = m.cache.Cache.GetInformer(ctx, obj) })
+				// The controller reports it too, in its term, if it has not passed by then.
+				if err != nil && ctx.Err() == nil {
+					m.log.WarnContext(ctx, "cannot warm the cache", "for", describe(r), "type", m.informers.keyOf(obj).GroupKind().String(), "err", err)
+				}
+			})
+		}
+	}
+	warming.Wait()
+	return nil
+}
+
+// dryRun calls Setup, and returns what it added without starting that.
+func (m *electedManager) dryRun(ctx context.Context) ([]manager.Runnable, error) {
+	t, err := m.newTerm(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	t.close()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Clone(t.runnables), nil
+}
+
+// checkRepeatable calls Setup again, and compares what it adds with the first time.
+func (m *electedManager) checkRepeatable(ctx context.Context, first []manager.Runnable) error {
+	second, err := m.dryRun(ctx)
+	if err != nil {
+		return fmt.Errorf("%w (this was its second call: it must be repeatable, since each term calls it)", err)
+	}
+	if m.cfg.Elector == nil && m.cfg.Barrier == nil {
+		return nil // There is only ever one term.
+	}
+	const advice = "it is called for each term, and must build everything anew"
+	if len(first) > 0 && len(second) == 0 {
+		return fmt.Errorf("ctrlruntime: Config.Setup added nothing on its second call: %s", advice)
+	}
+	var used []uintptr
+	for _, r := range first {
+		used = append(used, singleUseSources(r)...)
+	}
+	for _, r := range second {
+		shared := slices.ContainsFunc(first, func(earlier manager.Runnable) bool { return same(r, earlier) })
+		switch {
+		case shared && isController(r):
+			return fmt.Errorf("ctrlruntime: Config.Setup added %s twice, and a controller starts only once: %s", describe(r), advice)
+		case slices.ContainsFunc(singleUseSources(r), func(source uintptr) bool { return slices.Contains(used, source) }):
+			return fmt.Errorf("ctrlruntime: Config.Setup gave %s the same source twice, and that works in one term only: %s", describe(r), advice)
+		case shared: // Only starting it would show whether it can start twice.
+			m.shared = append(m.shared, r)
+			m.log.InfoContext(ctx, "Config.Setup adds the same value for every term, so that must be able to start again", "runnable", describe(r))
+		}
+	}
+	return nil
+}
+
+func (m *electedManager) isShared(r manager.Runnable) bool {
+	return slices.ContainsFunc(m.shared, func(shared manager.Runnable) bool { return same(r, shared) })
+}
+
+// same reports whether two Runnables are one pointer to something that has state.
+func same(a, b manager.Runnable) bool {
+	t := reflect.TypeOf(a)
+	return t != nil && t.Kind() == reflect.Pointer && t.Elem().Size() > 0 && a == b
+}

@@ -1,0 +1,75 @@
+package informer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/keelson/keelson/internal/cachesync"
+	"github.com/keelson/keelson/internal/queuerun"
+	"github.com/keelson/keelson/requeue"
+)
+
+// A feed connects one queue with its sources.
+type feed[K comparable] struct {
+	queue       *requeue.Queue[K]
+	sources     []*handler[K]
+	more        func(context.Context) ([]K, error)
+	follow      cachesync.Config
+	stopTimeout time.Duration
+
+	// These belong to resync, which the queue never calls concurrently.
+	run       queuerun.Run
+	followers []*cachesync.Follower
+}
+
+func (f *feed[K]) resync(ctx context.Context) (keys []K, err error) {
+	if run := queuerun.From(ctx); run != f.run {
+		f.attach(run)
+	}
+	for _, follower := range f.followers {
+		if err := follower.Wait(ctx); err != nil {
+			return nil, err
+		}
+	}
+	for _, s := range f.sources {
+		for _, obj := range s.informer.GetStore().List() {
+			mapped, err := s.keys(obj)
+			if err != nil {
+				return nil, fmt.Errorf("source of %s: %w", s.name, err)
+			}
+			keys = append(keys, mapped...)
+		}
+	}
+	if f.more == nil {
+		return keys, nil
+	}
+	more, err := f.more(ctx)
+	return append(keys, more...), err
+}
+
+// attach follows the caches for as long as run lasts.
+func (f *feed[K]) attach(run queuerun.Run) {
+	var followers []*cachesync.Follower
+	for _, s := range f.sources {
+		followers = append(followers, s.cache.Follow(f.follow))
+	}
+	f.run, f.followers = run, followers
+	run.Attach(func(ctx context.Context) error {
+		g, ctx := errgroup.WithContext(ctx)
+		for i, s := range f.sources {
+			g.Go(func() error { return followers[i].Run(ctx) })
+			g.Go(func() error { return s.watchForStuck(ctx, f.stopTimeout) })
+		}
+		return g.Wait()
+	}, func() error {
+		var reasons []error
+		for _, follower := range followers {
+			reasons = append(reasons, follower.Reason())
+		}
+		return errors.Join(reasons...)
+	})
+}
