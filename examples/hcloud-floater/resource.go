@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 	"time"
@@ -53,8 +54,7 @@ type page[Out object] struct{ internalversion.List }
 // which a large cluster's whole list would never meet.
 func (r *resource[In, Out]) List(ctx context.Context, opts metav1.ListOptions) (*page[Out], error) {
 	p := &page[Out]{}
-	p.Continue = opts.Continue
-	if err := r.extend(ctx, p); err != nil {
+	if err := r.extend(ctx, p, opts); err != nil {
 		return nil, err
 	}
 	return p, nil
@@ -66,18 +66,19 @@ func (r *resource[In, Out]) List(ctx context.Context, opts metav1.ListOptions) (
 func (r *resource[In, Out]) listAll(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
 	p := &page[Out]{}
 	for more := true; more; more = p.Continue != "" {
-		if err := r.extend(ctx, p); err != nil {
+		if err := r.extend(ctx, p, metav1.ListOptions{Continue: p.Continue}); err != nil {
 			return nil, err
 		}
 	}
 	return p, nil
 }
 
-// extend adds the objects that follow p.Continue.
-func (r *resource[In, Out]) extend(ctx context.Context, p *page[Out]) error {
+// extend adds the page that opts asks for, of at most pageSize objects.
+func (r *resource[In, Out]) extend(ctx context.Context, p *page[Out], opts metav1.ListOptions) error {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	list, err := r.list(ctx, metav1.ListOptions{LabelSelector: r.selector, Limit: pageSize, Continue: p.Continue})
+	opts.LabelSelector, opts.Limit = r.selector, min(cmp.Or(opts.Limit, pageSize), pageSize)
+	list, err := r.list(ctx, opts)
 	if err != nil {
 		return err
 	}

@@ -24,6 +24,7 @@ type Cache struct {
 	client   cache.ListerWatcherWithContext
 	feed     *feed // nil if the informer is the caller's
 	synced   func() bool
+	small    int // smallType, except in tests
 
 	mu      sync.Mutex
 	handled version   // the latest of the events that the store has applied
@@ -36,7 +37,7 @@ type Cache struct {
 // be made to list or watch again. The client must select the same objects as the
 // informer's. The name appears in errors and logs.
 func Track(name string, informer cache.SharedInformer, client cache.ListerWatcherWithContext) (*Cache, error) {
-	c := &Cache{name: name, informer: informer, client: client}
+	c := &Cache{name: name, informer: informer, client: client, small: smallType}
 	return c, c.listen()
 }
 
@@ -46,7 +47,7 @@ func Track(name string, informer cache.SharedInformer, client cache.ListerWatche
 func Own(
 	name string, client cache.ListerWatcherWithContext, streaming bool, build func(cache.ListerWatcher) cache.SharedIndexInformer,
 ) (cache.SharedIndexInformer, *Cache) {
-	c := &Cache{name: name, client: client}
+	c := &Cache{name: name, client: client, small: smallType}
 	c.feed = newFeed(client, streaming, c.listed)
 	informer := build(c.feed)
 	c.informer = informer

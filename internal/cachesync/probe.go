@@ -21,8 +21,8 @@ func (c *Cache) probe(ctx context.Context, p progress, byEquality bool) (target,
 	ctx, cancel := context.WithCancel(ctx)
 	size, limit := c.size(), 1
 	recent := make(chan history, 1)
-	if size <= smallType {
-		limit = smallType
+	if size <= c.small {
+		limit = c.small
 		go func() {
 			defer close(recent)
 			recent <- c.replayMissed(ctx, p, true, func(history) bool { return false })
@@ -49,7 +49,7 @@ func (c *Cache) probe(ctx context.Context, p progress, byEquality bool) (target,
 
 	t := &versionTarget{version: l.version, unseen: map[string]state{}}
 	missed := <-recent
-	if size > smallType || l.next != "" {
+	if size > c.small || l.next != "" {
 		if p.resume == t.version {
 			t.lastEvent = t.version
 			return t, t.version, nil
@@ -78,8 +78,8 @@ func (c *Cache) sample(ctx context.Context, p progress) (target, error) {
 		t.add(h)
 		return t, nil
 	}
-	bookmark, limit := h.end != "", smallType
-	if bookmark || h.answered && !h.expired && c.size() > smallType {
+	bookmark, limit := h.end != "", c.small
+	if bookmark || h.answered && !h.expired && c.size() > c.small {
 		limit = 1 // Only to see that the type can be listed, and its version has not fallen.
 	}
 	l, err := c.list(ctx, limit)

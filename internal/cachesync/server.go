@@ -44,15 +44,20 @@ type listing struct {
 	next      string
 }
 
-// list reads the first page. Without a resourceVersion, that is of the latest state.
+// list reads up to limit objects, in as many pages as the server cuts them into.
+// Without a resourceVersion, they are of its latest state.
 func (c *Cache) list(ctx context.Context, limit int) (*listing, error) {
 	l := &listing{client: c.client, objects: map[string]state{}}
-	return l, l.read(ctx, limit)
+	err := l.read(ctx, limit)
+	for err == nil && l.next != "" && limit > 1 && len(l.objects) < limit {
+		err = l.read(ctx, limit-len(l.objects))
+	}
+	return l, err
 }
 
 // listAll reads every page.
 func (c *Cache) listAll(ctx context.Context) (*listing, error) {
-	l, err := c.list(ctx, smallType)
+	l, err := c.list(ctx, c.small)
 	if err != nil {
 		return nil, err
 	}

@@ -81,10 +81,13 @@ func (t *versionTarget) missing(c *Cache, p progress) string {
 // An equalTarget is for versions that cannot be ordered: those that are not numbers,
 // and those from either side of a restore. Each key must be seen as a list showed it.
 // The cache may have gone past the first list, so later ones count too.
-type equalTarget struct{ unseen map[string][]state }
+type equalTarget struct {
+	unseen map[string][]state
+	first  map[string]state // the first list, until the keys that came since have been added
+}
 
 func newEqualTarget(c *Cache, listed map[string]state) *equalTarget {
-	t := &equalTarget{unseen: map[string][]state{}}
+	t := &equalTarget{unseen: map[string][]state{}, first: listed}
 	for _, key := range c.informer.GetStore().ListKeys() {
 		t.unseen[key] = nil
 	}
@@ -103,7 +106,22 @@ func (t *equalTarget) allow(listed map[string]state) {
 	}
 }
 
-func (t *equalTarget) missing(c *Cache, _ progress) (missing string) {
+func (t *equalTarget) missing(c *Cache, _ progress) string {
+	missing := t.compare(c)
+	if missing != "" || t.first == nil {
+		return missing
+	}
+	// On its way, the cache may have gained an object that has since been deleted.
+	for _, key := range c.informer.GetStore().ListKeys() {
+		if !t.first[key].exists {
+			t.unseen[key] = []state{{}}
+		}
+	}
+	t.first = nil
+	return t.compare(c)
+}
+
+func (t *equalTarget) compare(c *Cache) (missing string) {
 	for key, states := range t.unseen { // All of them, since a match may not last.
 		switch want := states[len(states)-1]; {
 		case slices.Contains(states, c.cached(key)):
