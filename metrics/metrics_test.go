@@ -140,6 +140,33 @@ func TestMetricsFollowThePrimitivesAndAreAllDocumented(t *testing.T) {
 	})
 }
 
+func TestWaitAndStepDownShow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reg := prometheus.NewPedanticRegistry()
+		m := must(metrics.New(reg))
+		elector := must(leader.New(leader.Config{
+			Client: leadertest.NewServer().Client(), Namespace: "ns", Name: "l", SkipCreateHold: true, Hooks: m.Elector("l"), Logger: testenv.Quiet,
+		}))
+		queue := must(requeue.New(requeue.Config[string]{
+			Hooks: metrics.Queue[string](m, "q"), Logger: testenv.Quiet,
+			Resync:    func(context.Context) ([]string, error) { return nil, barrier.ErrClosed },
+			Reconcile: func(context.Context, string) (requeue.Result, error) { return requeue.Result{}, nil },
+		}))
+		testenv.Go(t, elector.Guard(queue.Run))
+		for _, lines := range [][]string{
+			{`keelson_workqueue_waiting{name="q"} 1`, `keelson_leader_term_ends_total{cause="stepped_down",name="l"} 0`},
+			{`keelson_workqueue_waiting{name="q"} 0`, `keelson_leader_term_ends_total{cause="stepped_down",name="l"} 1`},
+		} {
+			time.Sleep(61 * time.Second)
+			for _, line := range lines {
+				if !strings.Contains(scrape(reg), line+"\n") {
+					t.Errorf("want %s", line)
+				}
+			}
+		}
+	})
+}
+
 func TestControllerRuntimesRegistryIsShared(t *testing.T) {
 	must(metrics.New(ctrlmetrics.Registry)).Elector("lease\xff").TermStarted(leader.TermStart{})
 	if text := scrape(ctrlmetrics.Registry); !strings.Contains(text, `leader_election_master_status{name="lease?"} 1`) {

@@ -13,6 +13,8 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 	"pgregory.net/rapid"
 
@@ -227,6 +229,23 @@ func TestOwnedInformerListsAgainIfEveryWatchIsSilent(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A streamed list is a watch, and would be as silent as the last.
+func TestListAfterSilenceIsNotStreamed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, flavours[0])
+		client := &cache.ListWatch{ListWithContextFunc: w.list, WatchFuncWithContext: func(context.Context, metav1.ListOptions) (watch.Interface, error) {
+			return watch.NewFake(), nil
+		}}
+		w.informer, w.cache = cachesync.Own("leases", client, true, func(lw cache.ListerWatcher) cache.SharedIndexInformer {
+			return cache.NewSharedIndexInformer(lw, &coordinationv1.Lease{}, 0, nil)
+		})
+		testenv.Go(t, func(ctx context.Context) error { w.informer.RunWithContext(ctx); return nil })
+		if w.lead(); w.awaitCurrent() > 31*time.Second || !w.matches() {
+			t.Error(&w.log)
+		}
+	})
 }
 
 var errUnavailable = apierrors.NewServiceUnavailable("the webhook is down")

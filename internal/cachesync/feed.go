@@ -2,6 +2,7 @@ package cachesync
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -17,8 +18,14 @@ import (
 // listTimeout limits one request of an informer's list. The server's own limit is 1m.
 const listTimeout = 2 * time.Minute
 
-// errRelist is the answer after which a reflector lists again.
-var errRelist = apierrors.NewResourceExpired("Keelson asked the informer to list again")
+var (
+	// errRelist is the answer after which a reflector lists again.
+	errRelist = apierrors.NewResourceExpired("Keelson asked the informer to list again")
+	// errNoStreaming is the answer after which it gets that list without a watch.
+	errNoStreaming = apierrors.NewBadRequest("Keelson asked the informer for a plain list")
+
+	errNoAnswer = errors.New("the server has not answered, or keeps asking to try again later")
+)
 
 // A feed stands between an informer that is ours and the server. It makes every list a
 // current one, and can end a watch in the two ways that a reflector recovers from.
@@ -32,6 +39,7 @@ type feed struct {
 	feedStatus
 	listBegan time.Time
 	listAfter time.Time               // no watch may go on until a list has begun after this
+	noStream  bool                    // watches are suspect, so the next list must not be one
 	interrupt context.CancelCauseFunc // ends the latest watch
 }
 
@@ -69,6 +77,7 @@ func (f *feed) relist(since time.Time) {
 	defer f.mu.Unlock()
 	if since.After(f.listAfter) {
 		if f.listAfter = since; since.After(f.listBegan) {
+			f.noStream = true
 			f.interrupt(errRelist)
 		}
 	}
@@ -81,7 +90,30 @@ func (f *feed) abandonList() {
 	if f.lastList.Equal(f.listBegan) {
 		f.listAfter = time.Now()
 	}
+	f.noStream = true
 	f.interrupt(errRelist)
+}
+
+// A request may take this long before it counts as a failure. It still goes on: client-go
+// repeats one ten times if the server says when to, which can hide the failure for minutes.
+const slowAnswer = 10 * time.Second
+
+// expectAnswer records a failure unless its result is called in time.
+func (f *feed) expectAnswer() (answered func()) {
+	pending := true
+	timer := time.AfterFunc(slowAnswer, func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if pending && f.err == nil {
+			f.err = errNoAnswer
+		}
+	})
+	return func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		timer.Stop()
+		pending = false
+	}
 }
 
 func (f *feed) list(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
@@ -93,7 +125,9 @@ func (f *feed) list(ctx context.Context, opts metav1.ListOptions) (runtime.Objec
 	}
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
+	answered := f.expectAnswer()
 	page, err := f.client.ListWithContext(ctx, opts)
+	answered()
 	f.record(err)
 	if err != nil {
 		return nil, err
@@ -124,6 +158,7 @@ func (f *feed) endList(v version) {
 	if f.lastList = f.listBegan; f.firstList.IsZero() {
 		f.firstList = f.listBegan
 	}
+	f.noStream = false
 	f.onListed(f.listBegan, v)
 	if f.listAfter.After(f.listBegan) { // It was asked for during a streamed list.
 		f.interrupt(errRelist)
@@ -134,14 +169,19 @@ func (f *feed) watch(ctx context.Context, opts metav1.ListOptions) (watch.Interf
 	streamsList := opts.SendInitialEvents != nil && *opts.SendInitialEvents
 	if streamsList {
 		opts.ResourceVersion = ""
+		defer f.expectAnswer()()
 		f.beginList()
 	}
 	ctx, interrupt := context.WithCancelCause(ctx)
 	f.mu.Lock()
 	f.interrupt = interrupt
-	outdated := f.listAfter.After(f.listBegan)
+	outdated, noStream := f.listAfter.After(f.listBegan), f.noStream
 	f.mu.Unlock()
-	if outdated {
+	switch {
+	case streamsList && noStream:
+		interrupt(nil)
+		return nil, errNoStreaming
+	case outdated:
 		interrupt(nil)
 		return nil, errRelist
 	}

@@ -72,7 +72,7 @@ func (e *Error) Error() string {
 // Unwrap returns the cause.
 func (e *Error) Unwrap() error { return e.cause }
 
-var errUnanswered = listError{errors.New("the server has not answered")}
+var errUnanswered = listError{errNoAnswer}
 
 // Follow returns a follower, to which the cache is current once it is no older than
 // this call. Nothing happens until [Follower.Run].

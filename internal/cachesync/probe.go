@@ -70,7 +70,7 @@ func (c *Cache) probe(ctx context.Context, p progress, byEquality bool) (target,
 }
 
 // sample returns a target for a cache that has been quiet for a while, or nil if the
-// server has nothing newer. It makes two requests, unless its own watch is silent too.
+// server has nothing newer. It makes two requests, unless its own watch fails too.
 func (c *Cache) sample(ctx context.Context, p progress) (target, error) {
 	h := c.replay(ctx, p.received, false, func(h history) bool { return h.end != "" })
 	if len(h.events) > 0 {
@@ -79,7 +79,7 @@ func (c *Cache) sample(ctx context.Context, p progress) (target, error) {
 		return t, nil
 	}
 	bookmark, limit := h.end != "", c.small
-	if bookmark || h.answered && !h.expired && c.size() > c.small {
+	if bookmark || h.answered && c.size() > c.small {
 		limit = 1 // Only to see that the type can be listed, and its version has not fallen.
 	}
 	l, err := c.list(ctx, limit)

@@ -116,7 +116,7 @@ type history struct {
 	events   []event
 	end      version // of the last event or bookmark
 	expired  bool    // the server no longer has events that old
-	answered bool    // the server ended the watch, so it was not silent
+	answered bool    // the server ended the watch in good order, so it left nothing out
 }
 
 type event struct {
@@ -138,7 +138,7 @@ func (c *Cache) replay(ctx context.Context, from version, brief bool, enough fun
 		Watch: true, ResourceVersion: string(from), AllowWatchBookmarks: true, TimeoutSeconds: new(int64(replaySeconds)),
 	})
 	if err != nil {
-		h.expired, h.answered = isExpired(err), ctx.Err() == nil
+		h.expired = isExpired(err)
 		return h
 	}
 	defer w.Stop()
@@ -153,7 +153,7 @@ func (c *Cache) replay(ctx context.Context, from version, brief bool, enough fun
 		select {
 		case e, open := <-w.ResultChan():
 			if !open || e.Type == watch.Error {
-				h.expired, h.answered = open && isExpired(apierrors.FromObject(e.Object)), ctx.Err() == nil
+				h.expired, h.answered = open && isExpired(apierrors.FromObject(e.Object)), !open && ctx.Err() == nil
 				return h
 			}
 			h.add(e)

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/keelson/keelson/internal/alarm"
@@ -30,6 +31,8 @@ type gate struct {
 	watched   map[typeKey]bool       // an informer of the type has been handed out
 	blocked   map[block]error        // Runnables that are waiting for an informer, and why
 	failure   error
+
+	slowSetup atomic.Bool
 }
 
 type follower struct {
@@ -122,7 +125,9 @@ func (g *gate) read(ctx context.Context, key typeKey, get func(context.Context) 
 	// This read starts an informer, and the cache would wait for that without a limit.
 	limited, cancel := context.WithTimeout(ctx, g.limit)
 	defer cancel()
-	defer context.AfterFunc(g.ctx, cancel)()
+	if g.ctx.Err() == nil { // Work that is draining may still read.
+		defer context.AfterFunc(g.ctx, cancel)()
+	}
 	err := get(limited)
 	if err != nil && limited.Err() != nil {
 		if why := await(limited, g.followersOf(key), (*cachesync.Follower).Wait); why != nil {
@@ -206,6 +211,9 @@ func (g *gate) blocks() map[block]error {
 // reason returns everything that is being waited for, or nil.
 func (g *gate) reason() error {
 	var reasons []error
+	if g.slowSetup.Load() {
+		reasons = append(reasons, errSlowSetup)
+	}
 	for _, f := range g.all() {
 		if reason := f.Reason(); reason != nil {
 			reasons = append(reasons, reason)

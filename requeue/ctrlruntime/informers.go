@@ -83,7 +83,7 @@ func (s *informers) track(next newInformerFunc) newInformerFunc {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.byType[key] = append(s.byType[key], owned)
-		if s.gate != nil {
+		if s.gate != nil && s.gate.ctx.Err() == nil { // In a drain, its own list is recent enough.
 			s.gate.follow(key, owned)
 		}
 		return informer

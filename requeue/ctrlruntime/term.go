@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
+	"github.com/keelson/keelson/internal/alarm"
 	"github.com/keelson/keelson/internal/cachesync"
 	"github.com/keelson/keelson/internal/task"
 	"github.com/keelson/keelson/internal/termcheck"
@@ -76,8 +77,29 @@ func (c withValues) Value(key any) any {
 	return c.base.Value(key)
 }
 
-// setupGrace lets a read in Setup reach its own limit first, and say why.
+// setupGrace is how long Setup may take before that shows. It is also added to Setup's
+// limit, so that a read in it reaches its own limit first, and says why.
 const setupGrace = 10 * time.Second
+
+var errSlowSetup = errors.New("Config.Setup has not returned")
+
+// expectSetup steps down unless its result is called in time.
+func (g *gate) expectSetup() (returned func()) {
+	ctx, cancel := context.WithCancel(g.ctx)
+	go func() {
+		if !alarm.Sleep(ctx, setupGrace) {
+			return
+		}
+		g.slowSetup.Store(true)
+		defer g.slowSetup.Store(false)
+		g.log.WarnContext(ctx, "nothing can start yet", "cause", errSlowSetup)
+		if alarm.Sleep(ctx, g.limit) {
+			termcheck.StepDown(ctx, errSlowSetup)
+			<-ctx.Done()
+		}
+	}()
+	return cancel
+}
 
 // runTerm starts the leader's work at once. The gate then holds back each part of it
 // for as long as its own types need.
@@ -109,10 +131,9 @@ func (m *electedManager) work(g *gate) error {
 	if m.awaitUngated(g); g.ctx.Err() != nil {
 		return nil
 	}
-	limit := g.limit + setupGrace
-	slow := time.AfterFunc(limit, func() { termcheck.StepDown(g.ctx, fmt.Errorf("Config.Setup has not returned after %v", limit)) })
+	returned := g.expectSetup()
 	t, err := m.newTerm(g.ctx, g)
-	slow.Stop()
+	returned()
 	if isCacheError(err) && termcheck.StepDown(g.ctx, err) {
 		return nil
 	}

@@ -75,7 +75,7 @@ func (c *termCache) close() {
 }
 
 type (
-	handler      = toolscache.ResourceEventHandler
+	eventHandler = toolscache.ResourceEventHandler
 	registration = toolscache.ResourceEventHandlerRegistration
 )
 
@@ -84,15 +84,15 @@ type termInformer struct {
 	cache *termCache
 }
 
-func (i termInformer) AddEventHandler(h handler) (registration, error) {
+func (i termInformer) AddEventHandler(h eventHandler) (registration, error) {
 	return i.keep(i.Informer.AddEventHandler(h))
 }
 
-func (i termInformer) AddEventHandlerWithResyncPeriod(h handler, period time.Duration) (registration, error) {
+func (i termInformer) AddEventHandlerWithResyncPeriod(h eventHandler, period time.Duration) (registration, error) {
 	return i.keep(i.Informer.AddEventHandlerWithResyncPeriod(h, period))
 }
 
-func (i termInformer) AddEventHandlerWithOptions(h handler, options toolscache.HandlerOptions) (registration, error) {
+func (i termInformer) AddEventHandlerWithOptions(h eventHandler, options toolscache.HandlerOptions) (registration, error) {
 	return i.keep(i.Informer.AddEventHandlerWithOptions(h, options))
 }
 

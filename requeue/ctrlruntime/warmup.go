@@ -34,10 +34,11 @@ func (m *electedManager) warmUp(ctx context.Context) error {
 		for _, obj := range watchedTypes(r) {
 			warming.Go(func() {
 				var err error
-				m.informers.whileListable(limited, m.informers.keyOf(obj), func(ctx context.Context) { _, err = m.cache.Cache.GetInformer(ctx, obj) })
+				key := m.informers.keyOf(obj)
+				m.informers.whileListable(limited, key, func(ctx context.Context) { _, err = m.cache.Cache.GetInformer(ctx, obj) })
 				// The controller reports it too, in its term, if it has not passed by then.
 				if err != nil && ctx.Err() == nil {
-					m.log.WarnContext(ctx, "cannot warm the cache", "for", describe(r), "type", m.informers.keyOf(obj).GroupKind().String(), "err", err)
+					m.log.WarnContext(ctx, "cannot warm the cache", "for", describe(r), "type", key.GroupKind().String(), "err", err)
 				}
 			})
 		}

@@ -145,6 +145,9 @@ func TestMistakesAreNamed(t *testing.T) {
 			Reconcile: func(context.Context, cache.ObjectName) (requeue.Result, error) { return requeue.Result{}, nil },
 		}
 		_, none := informer.NewQueue(cfg)
+		if nothing, source := informer.New(nil, client, informer.Self); nothing != nil {
+			t.Errorf("got %v and %v", nothing, source)
+		}
 		if _, incomplete := informer.NewQueue(cfg, informer.Watch(nil, client, informer.Self)); none == nil || incomplete == nil {
 			t.Errorf("got %v and %v", none, incomplete)
 		}

@@ -36,16 +36,20 @@ type managed struct {
 	*candidate
 }
 
-func (e *election) manager(api *rest.Config, c *candidate, setup func(ctrl.Manager) error, stopTimeout time.Duration) managed {
+func (e *election) manager(api *rest.Config, c *candidate, setup func(ctrl.Manager) error, stopTimeout time.Duration, changes ...func(*ctrl.Options)) managed {
 	e.tb.Helper()
-	mgr, err := ctrlruntime.NewManager(api, ctrl.Options{
+	options := ctrl.Options{
 		Logger: logr.FromSlogHandler(slog.NewTextHandler(&c.log, nil)), Metrics: metricsserver.Options{BindAddress: "0"},
 		GracefulShutdownTimeout: &stopTimeout,
 		Cache: cache.Options{
 			DefaultNamespaces:    map[string]cache.Config{e.namespace: {}},
 			DefaultLabelSelector: labels.SelectorFromSet(labels.Set{"watched": "yes"}),
 		},
-	}, ctrlruntime.Config{Setup: setup, Elector: c.Elector})
+	}
+	for _, change := range changes {
+		change(&options)
+	}
+	mgr, err := ctrlruntime.NewManager(api, options, ctrlruntime.Config{Setup: setup, Elector: c.Elector})
 	if err != nil {
 		e.tb.Fatal(err)
 	}
@@ -53,7 +57,7 @@ func (e *election) manager(api *rest.Config, c *candidate, setup func(ctrl.Manag
 }
 
 func (m managed) start() managed {
-	m.run = testenv.Go(m.election.tb, m.Start)
+	m.run = testenv.Go(m.election.tb, sooner(m.Start))
 	return m
 }
 

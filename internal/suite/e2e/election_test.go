@@ -52,7 +52,11 @@ type election struct {
 
 func newElection(tb testing.TB) *election {
 	tb.Helper()
-	plane := controlplane.Shared(tb)
+	return newElectionOn(tb, controlplane.Shared(tb))
+}
+
+func newElectionOn(tb testing.TB, plane *controlplane.Plane) *election {
+	tb.Helper()
 	return &election{tb: tb, plane: plane, namespace: plane.Namespace(tb), api: plane.Admin, timings: quick, drain: 200 * time.Millisecond}
 }
 

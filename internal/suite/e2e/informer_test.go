@@ -3,10 +3,8 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -23,17 +21,23 @@ import (
 
 func onlyWatched(opts *metav1.ListOptions) { opts.LabelSelector = "watched=yes" }
 
+func (e *election) factoryInformer(api *rest.Config) cache.SharedIndexInformer {
+	return informers.NewSharedInformerFactoryWithOptions(kubernetes.NewForConfigOrDie(api), 0,
+		informers.WithNamespace(e.namespace), informers.WithTweakListOptions(onlyWatched)).Core().V1().ConfigMaps().Informer()
+}
+
+// warm runs an informer, and returns once it has synced.
+func (e *election) warm(shared cache.SharedInformer) {
+	// It is not waited for: after an outage, a streamed list backs off whatever its context.
+	go shared.RunWithContext(e.tb.Context())
+	testenv.EventuallyAtScale(e.tb, "the informer has synced", shared.HasSynced)
+}
+
 // warmSource starts a filtered informer, and returns once it has synced.
 func (e *election) warmSource(api *rest.Config) (informer.Source[cache.ObjectName], listersv1.ConfigMapLister) {
-	client := kubernetes.NewForConfigOrDie(api)
-	factory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithNamespace(e.namespace), informers.WithTweakListOptions(onlyWatched))
-	shared := factory.Core().V1().ConfigMaps()
-	testenv.Go(e.tb, func(ctx context.Context) error {
-		shared.Informer().RunWithContext(ctx)
-		return nil
-	})
-	testenv.Eventually(e.tb, "the informer has synced", shared.Informer().HasSynced)
-	return informer.Watch(shared.Informer(), client.CoreV1().ConfigMaps(e.namespace), informer.Self, onlyWatched), shared.Lister()
+	shared, client := e.factoryInformer(api), kubernetes.NewForConfigOrDie(api).CoreV1().ConfigMaps(e.namespace)
+	e.warm(shared)
+	return informer.Watch(shared, client, informer.Self, onlyWatched), listersv1.NewConfigMapLister(shared.GetIndexer())
 }
 
 func TestSuccessorWaitsForItsCache(t *testing.T) {
@@ -78,38 +82,5 @@ func TestSuccessorWaitsForItsCache(t *testing.T) {
 				t.Errorf("it saw %s, want %s", got, test.want)
 			}
 		})
-	}
-}
-
-// BenchmarkFirstReconcile times from the start of a term, with 1,000 objects in a
-// current cache, of a type that is quiet while the rest of the cluster is not.
-func BenchmarkFirstReconcile(b *testing.B) {
-	e := newElection(b)
-	objects := e.configMaps()
-	for i := range 1000 {
-		objects.create(fmt.Sprint("object-", i), strings.Repeat("x", 1000))
-	}
-	source, _ := e.warmSource(e.api)
-	first := make(chan time.Time, 1000)
-	queue, err := informer.NewQueue(requeue.Config[cache.ObjectName]{Reconcile: func(context.Context, cache.ObjectName) (requeue.Result, error) {
-		first <- time.Now()
-		return requeue.Result{}, nil
-	}}, source)
-	objects.check(err)
-
-	var waits []time.Duration
-	for range 21 {
-		e.plane.Namespace(b)
-		started, run := time.Now(), testenv.Go(b, queue.Run)
-		waits = append(waits, testenv.Receive(b, "a reconcile", first).Sub(started))
-		for objects.check(run.Stop()); len(first) > 0; {
-			<-first
-		}
-	}
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(median(waits), "median-ms")
-	b.ReportMetric(milliseconds(slices.Max(waits)), "max-ms")
-	if median(waits) > 250 {
-		b.Error("the first reconcile takes over 250ms")
 	}
 }

@@ -44,6 +44,12 @@ func Own(tb testing.TB) *Plane {
 	return own(tb, "etcd", true)
 }
 
+// Alone starts a plane for one test, which may fill it up.
+func Alone(tb testing.TB) *Plane {
+	tb.Helper()
+	return own(tb, "etcd", false)
+}
+
 // OnEtcd34 starts a plane for one test, on the older etcd.
 func OnEtcd34(tb testing.TB) *Plane {
 	tb.Helper()
