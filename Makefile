@@ -86,6 +86,6 @@ bench-servers:
 
 # SEED=0 picks one.
 SEED ?= 0
-FAULTS ?= 47
+FAULTS ?= 57
 chaos:
 	go run ./internal/cmd/chaos -seed $(SEED) -faults $(FAULTS)

@@ -16,6 +16,7 @@ const (
 	TokensRise  Promise = "tokens rise"
 	NoStale     Promise = "no stale write accepted"
 	EveryKey    Promise = "every key reconciled after the faults"
+	GivesWay    Promise = "no leader keeps a key waiting"
 	OneAddress  Promise = "one lasting address per key"
 	NoRestart   Promise = "no exit that was not asked for"
 )
@@ -39,6 +40,8 @@ type Report struct {
 	Refused int
 	// Leaderless is the time for which no running process had a term.
 	Leaderless time.Duration
+	// LongestWait is the most that one term kept a key waiting, while its process ran.
+	LongestWait time.Duration
 	// RecoveryTimes has, for each burst, the time from its end to the first accepted
 	// write, in ascending order.
 	RecoveryTimes []time.Duration
@@ -63,6 +66,7 @@ type checker struct {
 
 // Check verifies a history. It allows only what the guarantees do: a process that
 // was paused may finish the work that it had begun, in the usual time to stop.
+// After a restore, tokens start again, and a key that comes back may get a new address.
 func Check(h *History) *Report {
 	c := &checker{Report: Report{History: h}, byID: map[string]Term{}, pauses: map[string][]Span{}}
 	// Work that outlives its term is a violation too, so extend each term to its last work.
@@ -91,6 +95,7 @@ func Check(h *History) *Report {
 	c.checkStarts()
 	c.checkWrites()
 	c.checkRecoveries()
+	c.checkWaits()
 	c.checkAddresses()
 	c.checkExits()
 	slices.SortStableFunc(c.Violations, func(a, b Violation) int { return a.From.Compare(b.From) })
@@ -106,7 +111,7 @@ func (c *checker) checkTerms() {
 	var led []Span
 	for i, old := range c.terms {
 		led = append(led, old.without(c.pauses[old.Process])...)
-		if i > 0 && old.Token != 0 && old.Token <= c.terms[i-1].Token {
+		if i > 0 && old.Token != 0 && old.Token <= c.terms[i-1].Token && !c.restoredBetween(c.terms[i-1], old) {
 			c.broken(TokensRise, old.Span, fmt.Sprintf("%s has the token %d, after %d", old.ID, old.Token, c.terms[i-1].Token))
 		}
 		for _, next := range c.terms[i+1:] {
@@ -128,6 +133,10 @@ func (c *checker) checkTerms() {
 		}
 	}
 	c.Leaderless = total(c.without(led))
+}
+
+func (c *checker) restoredBetween(old, next Term) bool {
+	return slices.ContainsFunc(c.Restores, func(at time.Time) bool { return old.From.Before(at) && !next.From.Before(at) })
 }
 
 // checkStarts allows a term one late reconcile per worker, which may have been
@@ -201,15 +210,23 @@ func (c *checker) checkRecoveries() {
 }
 
 func (c *checker) checkAddresses() {
-	given := map[string]string{}
+	ensured := map[string][]Work{}
 	for _, w := range c.Work {
-		if dropped, ok := c.Dropped[w.Key]; w.Address == "" || ok && w.To.After(dropped) {
-			continue
+		if w.Address != "" {
+			ensured[w.Key] = append(ensured[w.Key], w)
 		}
-		if before, ok := given[w.Key]; ok && before != w.Address {
-			c.broken(OneAddress, w.Span, fmt.Sprintf("%s was given %s, and then %s", w.Key, before, w.Address))
+	}
+	for _, want := range c.Wants {
+		var given string
+		for _, w := range ensured[want.Key] {
+			if w.From.Before(want.From) || w.To.After(c.endOf(want)) {
+				continue
+			}
+			if given != "" && given != w.Address {
+				c.broken(OneAddress, w.Span, fmt.Sprintf("%s was given %s, and then %s", w.Key, given, w.Address))
+			}
+			given = w.Address
 		}
-		given[w.Key] = w.Address
 	}
 }
 

@@ -22,7 +22,8 @@ func validHistory() *History {
 			{Span: during(1, 10), ID: "a", Replica: 0, Process: "a1", Token: 5},
 			{Span: during(10, 20), ID: "b", Replica: 1, Process: "b1", Token: 9},
 		},
-		Work:       []Work{{during(2, 3), "a", "key", "one"}, {during(11, 12), "b", "key", "one"}},
+		Work:       []Work{{during(2, 3), "a", "key", true, "one"}, {during(11, 12), "b", "key", true, "one"}},
+		Wants:      []Want{{Span: Span{From: at(0)}, Key: "key", Stored: at(0)}},
 		Writes:     []Write{{Term: "a", At: at(2), Accepted: true}, {Term: "b", At: at(11), Accepted: true}},
 		Exits:      []Exit{{At: at(10), Process: "a1", Asked: true}},
 		Recoveries: []Recovery{{Span: during(10, 13), Replica: everyone, Wanted: []string{"key"}, Addresses: map[string][]string{"key": {"one"}}}},
@@ -37,6 +38,16 @@ func TestCheckerFindsEachBreachAndNoOther(t *testing.T) {
 	lateWork := func(h *History, n int) {
 		h.Work = append(h.Work, slices.Repeat([]Work{{Span: during(14.1, 14.2), Term: "a", Key: "key"}}, n)...)
 	}
+	// In waiting, b leads on, and reconciles a new key after some time.
+	waiting := func(h *History, wait time.Duration, faults ...Injection) {
+		h.To, h.Terms[1].To, h.Faults = at(100), at(100), faults
+		h.Wants = append(h.Wants, Want{Span: Span{From: at(19)}, Key: "new", Stored: at(20)})
+		h.Work = append(h.Work, Work{Span: Span{at(20).Add(wait), at(99)}, Term: "b", Key: "new", Found: true})
+	}
+	fault := func(kind Kind, replica int, to float64) Injection {
+		return Injection{Span: during(20, to), Kind: kind, Replica: replica, Process: "b1"}
+	}
+	restore := func(h *History, seconds float64) { h.Restores = []time.Time{at(seconds)} }
 	for name, test := range map[string]struct {
 		change func(*History)
 		want   []Promise
@@ -72,6 +83,36 @@ func TestCheckerFindsEachBreachAndNoOther(t *testing.T) {
 		"an address that changed":        {func(h *History) { h.Work[0].Address = "two" }, []Promise{OneAddress}},
 		"an exit of its own":             {func(h *History) { h.Exits[0].Asked = false }, []Promise{NoRestart}},
 		"a failure on the way to a stop": {func(h *History) { h.Exits[0].Status = 1 }, []Promise{NoRestart}},
+
+		"a silence that is noticed in time":  {func(h *History) { waiting(h, silenceLimit, fault(SilentWatch, 1, 99)) }, nil},
+		"a silence that is not":              {func(h *History) { waiting(h, silenceLimit+1, fault(SilentWatch, 1, 99)) }, []Promise{GivesWay}},
+		"a wait for a list":                  {func(h *History) { waiting(h, waitLimit, fault(Unlistable, 1, 99)) }, nil},
+		"too long a wait for a list":         {func(h *History) { waiting(h, waitLimit+1, fault(Unlistable, 1, 99)) }, []Promise{GivesWay}},
+		"a wait long after lists work again": {func(h *History) { waiting(h, waitLimit, fault(Unlistable, 1, 25)) }, []Promise{GivesWay}},
+		"a wait while another cannot list":   {func(h *History) { waiting(h, waitLimit, fault(Unlistable, 2, 99)) }, []Promise{GivesWay}},
+		"a wait on a dead connection":        {func(h *History) { waiting(h, silenceLimit+10*time.Second, fault(BlackHole, 1, 21)) }, nil},
+		"a wait in a pause":                  {func(h *History) { waiting(h, waitLimit+1, fault(Pause, 1, 60)) }, nil},
+		"a wait that outlasts the term": {func(h *History) {
+			waiting(h, waitLimit+1)
+			h.Terms[1].To, h.Work = at(30), h.Work[:2]
+		}, nil},
+		"a wait for a key that is deleted":       {func(h *History) { waiting(h, waitLimit+1); h.Wants[1].To = at(30) }, nil},
+		"a reconcile that does not find its key": {func(h *History) { waiting(h, 0); h.Work[2].Found = false }, []Promise{GivesWay}},
+		"a term that starts in time":             {func(h *History) { waiting(h, waitLimit); h.Work, h.Recoveries = slices.Delete(h.Work, 1, 2), nil }, nil},
+		"a term that never starts":               {func(h *History) { waiting(h, 0); h.Work, h.Recoveries = h.Work[:1], nil }, []Promise{GivesWay}},
+
+		"a token that falls at a restore":     {func(h *History) { restore(h, 10); h.Terms[1].Token = 3 }, nil},
+		"a token that falls after a restore":  {func(h *History) { restore(h, 0.5); h.Terms[1].Token = 3 }, []Promise{TokensRise}},
+		"a token that falls before a restore": {func(h *History) { restore(h, 15); h.Terms[1].Token = 3 }, []Promise{TokensRise}},
+		"a stale write across a restore": {func(h *History) {
+			restore(h, 10)
+			h.Writes = append(h.Writes, Write{Term: "a", At: at(12), Accepted: true})
+		}, []Promise{NoStale}},
+		"an address that changed across a restore": {func(h *History) { restore(h, 10); h.Work[0].Address = "two" }, []Promise{OneAddress}},
+		"a new address for a key that came back": {func(h *History) {
+			h.Work[0].Address, h.Wants[0].To = "two", at(5)
+			h.Wants = append(h.Wants, Want{Span: Span{From: at(10)}, Key: "key", Stored: at(10)})
+		}, nil},
 	} {
 		h := validHistory()
 		test.change(h)

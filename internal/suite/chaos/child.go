@@ -13,6 +13,8 @@ import (
 	"syscall"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/keelson/keelson/leader"
@@ -52,10 +54,17 @@ func runChild(text string) error {
 	go reportStalls(w)
 
 	api := &rest.Config{Host: cfg.Host, BearerToken: cfg.Token, TLSClientConfig: rest.TLSClientConfig{CAData: cfg.CA}}
-	if cfg.Operator != Keelson {
-		return runClientGo(ctx, w, api, string(cfg.Operator), cfg.Name, cfg.Operator == ClientGoRelease)
+	unlimited := rest.CopyConfig(api)
+	unlimited.QPS = -1 // As in controller-runtime.
+	core, err := typedcorev1.NewForConfig(unlimited)
+	if err != nil {
+		return err
 	}
-	return runKeelson(ctx, w, leader.Config{RESTConfig: api, Namespace: namespace, Name: string(Keelson), Identity: cfg.Name, Logger: slog.Default()})
+	src := newSource(&corev1.ConfigMap{}, core.ConfigMaps(string(cfg.Operator)), w)
+	if cfg.Operator != Keelson {
+		return runClientGo(ctx, w, src, api, cfg.Operator, cfg.Name)
+	}
+	return runKeelson(ctx, w, src, leader.Config{RESTConfig: api, Namespace: namespace, Name: string(Keelson), Identity: cfg.Name, Logger: slog.Default()})
 }
 
 // reportStalls reports when the process was given no CPU for half of the time that

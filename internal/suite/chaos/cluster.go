@@ -13,6 +13,8 @@ import (
 	"syscall"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keelson/keelson/internal/testing/controlplane"
@@ -31,6 +33,12 @@ func Run(ctx context.Context, bin, dir string, plan Plan) ([]*History, error) {
 		return nil, err
 	}
 	defer plane.Stop()
+	for _, operator := range plan.Operators {
+		ns := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: string(operator)}}
+		if _, err := plane.Client.CoreV1().Namespaces().Create(ctx, ns, metav1.CreateOptions{}); err != nil {
+			return nil, err
+		}
+	}
 	c := &cluster{plane: plane, dir: dir}
 	defer func() {
 		for _, r := range c.relays {
@@ -39,6 +47,8 @@ func Run(ctx context.Context, bin, dir string, plan Plan) ([]*History, error) {
 	}()
 	return runPlan(ctx, c, plan)
 }
+
+const requestTimeout = 10 * time.Second
 
 // A cluster is the environment of real processes.
 type cluster struct {
@@ -57,10 +67,31 @@ func (c *cluster) machine(operator Operator) (machine, error) {
 }
 
 func (c *cluster) deleteLease(ctx context.Context, operator Operator) error {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	return c.plane.Client.CoordinationV1().Leases(namespace).Delete(ctx, string(operator), metav1.DeleteOptions{})
 }
+
+func (c *cluster) createKey(ctx context.Context, operator Operator, key string) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: key}}
+	if _, err := c.plane.Client.CoreV1().ConfigMaps(string(operator)).Create(ctx, object, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
+		return err
+	}
+	return nil
+}
+
+func (c *cluster) deleteKey(ctx context.Context, operator Operator, key string) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	if err := c.plane.Client.CoreV1().ConfigMaps(string(operator)).Delete(ctx, key, metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
+		return err
+	}
+	return nil
+}
+
+func (c *cluster) backup() (restore func() error, err error) { return c.plane.Backup() }
 
 func (c *cluster) restart(f Fault) error {
 	if f.Kind == RestartEtcd {
@@ -119,8 +150,8 @@ func (n *node) start(l *link) (instance, error) {
 
 	cmd := exec.CommandContext(context.Background(), self)
 	cmd.ExtraFiles = []*os.File{theirs}
-	// client-go finds a dead connection by HTTP/2 pings, so those run five times as fast too.
-	cmd.Env = append(os.Environ(), configVariable+"="+string(config), "HTTP2_READ_IDLE_TIMEOUT_SECONDS=6", "HTTP2_PING_TIMEOUT_SECONDS=3")
+	cmd.Env = append(os.Environ(), configVariable+"="+string(config),
+		fmt.Sprint("HTTP2_READ_IDLE_TIMEOUT_SECONDS=", pingAfter.Seconds()), fmt.Sprint("HTTP2_PING_TIMEOUT_SECONDS=", pingTimeout.Seconds()))
 	p, err := process.Start(cmd, filepath.Join(n.dir, fmt.Sprintf("%s-%c.log", n.operator, 'a'+l.replica)))
 	if err != nil {
 		_ = ours.Close()

@@ -5,6 +5,7 @@ package chaos
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -55,12 +56,24 @@ func TestKeelsonKeepsItsPromisesOnRealProcesses(t *testing.T) {
 	}
 }
 
-// scheduleOfEveryKind returns the first schedule of n faults that has every kind.
+// scheduleOfEveryKind returns the first schedule of n faults that has every kind, and no
+// outlasting fault.
 func scheduleOfEveryKind(n int) (seed uint64, schedule []Burst) {
+	outlasts := func(b Burst) bool { return slices.Contains(outlasting, b[0]) }
 	for seed = 1; ; seed++ {
-		if schedule = NewSchedule(seed, n); len(kindsIn(schedule)) == len(weights) {
+		if schedule = NewSchedule(seed, n); len(kindsIn(schedule)) == len(weights) && !slices.ContainsFunc(schedule, outlasts) {
 			return seed, schedule
 		}
+	}
+}
+
+func TestALeaderGivesWayOnRealProcesses(t *testing.T) {
+	t.Parallel()
+	for _, fault := range outlasting {
+		t.Run(string(fault.Kind), func(t *testing.T) {
+			t.Parallel()
+			mustGiveWay(t, runOnRealProcesses(t, Plan{Operators: []Operator{Keelson}, Schedule: []Burst{{fault}}}))
+		})
 	}
 }
 

@@ -14,8 +14,24 @@ type History struct {
 	Recoveries []Recovery `json:"Calms"` // the name in saved histories
 	// Stalls are the times when a process found that it had not been running.
 	Stalls map[string][]Span
-	// Dropped says when each key stopped being wanted.
-	Dropped map[string]time.Time
+	Wants  []Want
+	// Restores are the times when the receiver forgot its highest token, after a restore of etcd.
+	Restores []time.Time
+}
+
+// A Want lasts from just before a key was created until just before it was deleted. A
+// restore can do either. Its end is zero if the key stayed.
+type Want struct {
+	Span
+	Key    string
+	Stored time.Time // when the cluster was known to have it
+}
+
+func (h *History) endOf(w Want) time.Time {
+	if w.To.IsZero() {
+		return h.To
+	}
+	return w.To
 }
 
 // An Injection is a fault as it happened.
@@ -31,10 +47,11 @@ type Injection struct {
 // stopped, or it had exited.
 type Term struct {
 	Span
-	ID      string
-	Replica int
-	Process string
-	Token   uint64 // zero if the elector gives none
+	ID          string
+	Replica     int
+	Process     string
+	Token       uint64 // zero if the elector gives none
+	SteppedDown bool
 	// Regained has the times at which it won the Lease anew without having stopped,
 	// as client-go's can. From then on its work is not stale.
 	Regained []time.Time
@@ -55,6 +72,7 @@ func (t Term) wonBefore(at time.Time) time.Time {
 type Work struct {
 	Span
 	Term, Key string
+	Found     bool   // the key was in the cache
 	Address   string // of the key, if the reconcile succeeded in ensuring one
 }
 

@@ -2,17 +2,22 @@ package chaos
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"time"
 
+	"github.com/go-logr/logr"
 	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/keelson/keelson/barrier"
 	"github.com/keelson/keelson/fipalloc"
+	"github.com/keelson/keelson/internal/cachesync"
 	"github.com/keelson/keelson/leader"
 	"github.com/keelson/keelson/requeue"
+	"github.com/keelson/keelson/requeue/informer"
 )
 
 // An Operator names the elector and the queue that run the reconciler.
@@ -36,6 +41,7 @@ const (
 // A reconciler is the work that all the operators do.
 type reconciler struct {
 	backend backend
+	wanted  func(key string) bool // by the cache
 	ips     *fipalloc.Allocator
 }
 
@@ -47,33 +53,26 @@ type termInfo struct {
 
 type termInfoKey struct{}
 
-func newReconciler(w backend, log *slog.Logger) (*reconciler, error) {
+func newReconciler(w backend, operator Operator, store cache.Store, log *slog.Logger) (*reconciler, error) {
 	ips, err := fipalloc.New(w, fipalloc.Config{Owner: "chaos", Settle: commitDelay + 1100*time.Millisecond, Logger: log})
-	return &reconciler{backend: w, ips: ips}, err
-}
-
-func (r *reconciler) resync(ctx context.Context) ([]string, error) {
-	wanted, err := r.backend.wanted(ctx)
-	if err != nil {
-		return nil, err
+	wanted := func(key string) bool {
+		_, found, _ := store.GetByKey(cache.NewObjectName(string(operator), key).String()) // An informer's store has no errors.
+		return found
 	}
-	had, err := r.ips.Keys(ctx)
-	return append(wanted, had...), err
+	return &reconciler{backend: w, wanted: wanted, ips: ips}, err
 }
 
 func (r *reconciler) reconcile(ctx context.Context, key string) (requeue.Result, error) {
 	term, _ := ctx.Value(termInfoKey{}).(termInfo)
 	var address string
-	r.backend.report(Message{Event: workBegan, At: time.Now(), Term: term.id, Key: key})
+	// A cache that is stale makes this release the address of a key that is wanted.
+	found := r.wanted(key)
+	r.backend.report(Message{Event: workBegan, At: time.Now(), Term: term.id, Key: key, Found: found})
 	defer func() {
 		r.backend.report(Message{Event: workEnded, At: time.Now(), Term: term.id, Key: key, Address: address})
 	}()
 
-	wanted, err := r.backend.wanted(ctx)
-	if err != nil {
-		return requeue.Result{}, err
-	}
-	if !slices.Contains(wanted, key) {
+	if !found {
 		return requeue.Result{}, r.ips.Release(ctx, key)
 	}
 	time.Sleep(workTime)
@@ -89,17 +88,20 @@ func (r *reconciler) reconcile(ctx context.Context, key string) (requeue.Result,
 }
 
 // runKeelson is the operator under test. The config need only locate the Lease.
-func runKeelson(ctx context.Context, w backend, cfg leader.Config) error {
-	r, err := newReconciler(w, cfg.Logger)
+func runKeelson(ctx context.Context, w backend, src source, cfg leader.Config) error {
+	wanted, keySource := informer.New(src.example, src, func(obj metav1.Object) []string { return []string{obj.GetName()} })
+	// client-go's own handler sleeps by a global clock, which simulated time cannot share.
+	err := wanted.SetWatchErrorHandler(func(_ *cache.Reflector, err error) { cfg.Logger.Warn("the informer failed", "err", err) })
+	if err != nil {
+		return err
+	}
+	r, err := newReconciler(w, Keelson, wanted.GetStore(), cfg.Logger)
 	if err != nil {
 		return err
 	}
 	deps, err := barrier.New(barrier.Config{
 		Interval: leaseDuration / 3, Timeout: leaseDuration / 3, Logger: cfg.Logger,
-		Checks: map[string]func(context.Context) error{"receiver": func(ctx context.Context) error {
-			_, err := w.wanted(ctx)
-			return err
-		}},
+		Checks: map[string]func(context.Context) error{"receiver": w.ping},
 	})
 	if err != nil {
 		return err
@@ -109,9 +111,10 @@ func runKeelson(ctx context.Context, w backend, cfg leader.Config) error {
 	if err != nil {
 		return err
 	}
-	queue, err := requeue.New(requeue.Config[string]{
-		Reconcile: r.reconcile, Resync: r.resync, ResyncPeriod: resyncPeriod, Workers: workers, MaxBackoff: resyncPeriod, Logger: cfg.Logger,
-	})
+	queue, err := informer.NewQueue(requeue.Config[string]{
+		Reconcile: r.reconcile, ExtraResync: r.ips.Keys, ResyncPeriod: resyncPeriod, StartTimeout: startTimeout,
+		Workers: workers, MaxBackoff: resyncPeriod, Logger: cfg.Logger,
+	}, keySource)
 	if err != nil {
 		return err
 	}
@@ -126,10 +129,16 @@ func runKeelson(ctx context.Context, w backend, cfg leader.Config) error {
 		term := termInfo{id: fmt.Sprintf("%s/%d", cfg.Identity, terms)}
 		term.token, _ = leader.Token(ctx)
 		w.report(Message{Event: termBegan, At: began, Term: term.id, Token: term.token})
-		defer func() { w.report(Message{Event: termEnded, At: time.Now(), Term: term.id}) }()
+		defer func() {
+			w.report(Message{Event: termEnded, At: time.Now(), Term: term.id, SteppedDown: errors.Is(context.Cause(ctx), leader.ErrSteppedDown)})
+		}()
 		return queue.Run(context.WithValue(ctx, termInfoKey{}, term))
 	}
-	g, ctx := errgroup.WithContext(ctx)
+	g, ctx := errgroup.WithContext(cachesync.WithSpeedup(ctx, speedup))
+	g.Go(func() error {
+		wanted.RunWithContext(logr.NewContextWithSlogLogger(ctx, cfg.Logger))
+		return nil
+	})
 	g.Go(func() error { return deps.Run(ctx) })
 	g.Go(func() error { return deps.Guard(elector.Guard(lead))(ctx) })
 	return g.Wait()

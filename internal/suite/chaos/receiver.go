@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,12 +16,13 @@ import (
 // its caller waits. Faults land in that time.
 const commitDelay = 300 * time.Millisecond
 
-// A backend is all that a process deals with, apart from the Lease.
+// A backend is all that a process deals with, apart from the API server.
 type backend interface {
 	fipalloc.Provider
-	wanted(context.Context) ([]string, error)
+	ping(context.Context) error
 	write(context.Context, Write) error
 	report(Message)
+	sourceFaults() SourceFaults
 }
 
 // A receiver is what one operator works for. Its cloud has no unique names, so
@@ -33,34 +33,19 @@ type receiver struct {
 	creates atomic.Int64
 
 	mu      sync.Mutex
-	keys    []string
-	made    int
 	highest uint64
 }
 
 func newReceiver(operator Operator) *receiver {
-	r := &receiver{recorder: newRecorder(operator), cloud: fipalloctest.New(fipalloctest.Config{})}
-	for range keys {
-		r.addKey()
-	}
-	return r
+	return &receiver{recorder: newRecorder(operator), cloud: fipalloctest.New(fipalloctest.Config{})}
 }
 
-// addKey wants a new key, in place of the oldest if there are enough.
-func (r *receiver) addKey() {
+// forgetTokens is what an administrator must do after a restore, since tokens may fall.
+func (r *receiver) forgetTokens() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.made++
-	if r.keys = append(r.keys, fmt.Sprint("key-", r.made)); len(r.keys) > keys {
-		r.update(func(h *History) { h.Dropped[r.keys[0]] = time.Now() })
-		r.keys = r.keys[1:]
-	}
-}
-
-func (r *receiver) wantedKeys() []string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Clone(r.keys)
+	r.highest = 0
+	r.update(func(h *History) { h.Restores = append(h.Restores, time.Now()) })
 }
 
 // receive refuses a write whose token is below the highest that it has seen.
@@ -103,7 +88,8 @@ type link struct {
 	replica  int
 	process  string
 	lost     *atomic.Int32 // how many faults keep the replica from the receiver
-	dead     atomic.Bool   // the process has exited
+	faults   func() SourceFaults
+	dead     atomic.Bool // the process has exited
 }
 
 var errUnreachable = errors.New("the receiver is unreachable")
@@ -127,8 +113,10 @@ func (l *link) report(m Message) {
 	}
 }
 
-func (l *link) wanted(context.Context) ([]string, error) {
-	return via(l, func() ([]string, error) { return l.receiver.wantedKeys(), nil })
+func (l *link) sourceFaults() SourceFaults { return l.faults() }
+
+func (l *link) ping(context.Context) error {
+	return l.send(func() error { return nil })
 }
 
 func (l *link) write(_ context.Context, w Write) error {

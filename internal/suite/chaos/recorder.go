@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"slices"
 	"sync"
 	"time"
 )
@@ -12,10 +13,12 @@ type Message struct {
 	Since time.Time // for a stall
 	Token uint64
 
+	Found, SteppedDown bool
+
 	Term, Key, Address string
 }
 
-// An Event is the subject of a Note.
+// An Event is the subject of a Message.
 type Event int
 
 const (
@@ -40,7 +43,7 @@ type job struct{ term, key string }
 
 func newRecorder(operator Operator) *recorder {
 	return &recorder{
-		History: History{Operator: operator, Span: Span{From: time.Now()}, Stalls: map[string][]Span{}, Dropped: map[string]time.Time{}},
+		History: History{Operator: operator, Span: Span{From: time.Now()}, Stalls: map[string][]Span{}},
 		terms:   map[string]int{}, working: map[job]int{}, ensured: map[string]Work{},
 	}
 }
@@ -63,10 +66,11 @@ func (r *recorder) apply(replica int, process string, m Message) {
 		t := &r.Terms[r.terms[m.Term]]
 		t.Regained = append(t.Regained, m.At)
 	case termEnded:
-		r.Terms[r.terms[m.Term]].To = m.At
+		t := &r.Terms[r.terms[m.Term]]
+		t.To, t.SteppedDown = m.At, m.SteppedDown
 	case workBegan:
 		r.working[j] = len(r.Work)
-		r.Work = append(r.Work, Work{Span: Span{From: m.At}, Term: m.Term, Key: m.Key})
+		r.Work = append(r.Work, Work{Span: Span{From: m.At}, Term: m.Term, Key: m.Key, Found: m.Found})
 	case workEnded:
 		w := &r.Work[r.working[j]]
 		if w.To, w.Address = m.At, m.Address; m.Address != "" {
@@ -105,6 +109,13 @@ func (r *recorder) leader() (replica int, ok bool) {
 	}
 	last := r.Terms[len(r.Terms)-1]
 	return last.Replica, last.To.IsZero()
+}
+
+// idle reports whether every term has ended.
+func (r *recorder) idle() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return !slices.ContainsFunc(r.Terms, func(t Term) bool { return t.To.IsZero() })
 }
 
 // recovered reports whether the operator has recovered. It only says when to

@@ -34,8 +34,17 @@ func (r remote) report(m Message) {
 	}
 }
 
-func (r remote) wanted(ctx context.Context) ([]string, error) {
-	return call[[]string](ctx, r, "Wanted", true)
+func (r remote) sourceFaults() SourceFaults {
+	faults, err := call[SourceFaults](context.Background(), r, "SourceFaults", true)
+	if err != nil {
+		log.Fatalf("a fault would be missed: %v", err)
+	}
+	return faults
+}
+
+func (r remote) ping(ctx context.Context) error {
+	_, err := call[bool](ctx, r, "Ping", true)
+	return err
 }
 
 func (r remote) write(ctx context.Context, w Write) error {
@@ -82,10 +91,12 @@ func (s service) Report(m Message, _ *bool) error {
 	return nil
 }
 
-func (s service) Wanted(_ bool, keys *[]string) (err error) {
-	*keys, err = s.link.wanted(context.Background())
-	return err
+func (s service) SourceFaults(_ bool, faults *SourceFaults) error {
+	*faults = s.link.sourceFaults()
+	return nil
 }
+
+func (s service) Ping(bool, *bool) error { return s.link.ping(context.Background()) }
 
 func (s service) Write(w Write, _ *bool) error { return s.link.write(context.Background(), w) }
 

@@ -41,6 +41,7 @@ type replica struct {
 	mu      sync.Mutex
 	current *processState // nil between processes
 	network []*Fault
+	source  []*Fault // those of the type that holds the keys
 }
 
 // A processState is a process, and what has been done to it.
@@ -57,7 +58,8 @@ func (r *replica) supervise(ctx context.Context) error {
 	for n := 1; ctx.Err() == nil; n++ {
 		p := &processState{name: fmt.Sprintf("%c%d", 'a'+r.index, n), gone: make(chan struct{})}
 		var err error
-		if p.instance, err = r.machine.start(&link{receiver: r.receiver, replica: r.index, process: p.name, lost: &r.lost}); err != nil {
+		l := &link{receiver: r.receiver, replica: r.index, process: p.name, lost: &r.lost, faults: r.sourceFaults}
+		if p.instance, err = r.machine.start(l); err != nil {
 			return err
 		}
 		r.mu.Lock()
@@ -83,6 +85,7 @@ func (r *replica) supervise(ctx context.Context) error {
 }
 
 // inject applies a fault for its duration. It returns the process that it signalled.
+// It calls began as it sends a signal, or once a fault of the source is in force.
 func (r *replica) inject(ctx context.Context, f Fault, began func()) (process string, err error) {
 	switch f.Kind {
 	case Kill, Terminate:
@@ -92,6 +95,9 @@ func (r *replica) inject(ctx context.Context, f Fault, began func()) (process st
 	case LoseReceiver:
 		r.lost.Add(1)
 		defer r.lost.Add(-1)
+	case SilentWatch, LateWatch, Unlistable:
+		defer r.impairSource(f)()
+		began()
 	default:
 		defer r.impair(f)()
 	}
@@ -159,6 +165,31 @@ func (r *replica) impair(f Fault) (heal func()) {
 	return func() {
 		r.applyFaults(func() { r.network = slices.DeleteFunc(r.network, func(other *Fault) bool { return other == &f }) })
 	}
+}
+
+// impairSource adds a fault to the replica's access to its keys.
+func (r *replica) impairSource(f Fault) (heal func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.source = append(r.source, &f)
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.source = slices.DeleteFunc(r.source, func(other *Fault) bool { return other == &f })
+	}
+}
+
+func (r *replica) sourceFaults() (faults SourceFaults) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, f := range r.source {
+		faults.Silent = faults.Silent || f.Kind == SilentWatch
+		faults.Unlistable = faults.Unlistable || f.Kind == Unlistable
+		if f.Kind == LateWatch {
+			faults.Lag = max(faults.Lag, f.lag())
+		}
+	}
+	return faults
 }
 
 func (r *replica) applyFaults(change func()) {

@@ -30,25 +30,38 @@ type environment interface {
 	deleteLease(context.Context, Operator) error
 	// restart takes the API server or etcd down for a time, and waits until it is back.
 	restart(Fault) error
+	// backup copies etcd's data. The function that it returns puts that back, once.
+	backup() (restore func() error, err error)
+	// createKey and deleteKey succeed if there is nothing to do.
+	createKey(ctx context.Context, operator Operator, key string) error
+	deleteKey(ctx context.Context, operator Operator, key string) error
 }
 
 // A deployment is the replicas of one operator.
 type deployment struct {
 	*receiver
 	replicas [replicas]*replica
+	keysMade int // guarded by lockStorage
 }
 
 // A runner runs one plan.
 type runner struct {
 	environment environment
 	deployments []*deployment
-	restarting  chan struct{} // holds a value during a restart
+	// These locks are channels, because waiting for a mutex stops simulated time.
+	storage, restoring chan struct{}
+}
+
+// lockStorage keeps restarts, backups, restores and changes of the keys apart.
+func (r *runner) lockStorage() (unlock func()) {
+	r.storage <- struct{}{}
+	return func() { <-r.storage }
 }
 
 // runPlan returns a history for each operator, also with an error. It ends early
-// if one fails to recover.
+// if Keelson fails to recover, or another does even after a restart.
 func runPlan(ctx context.Context, s environment, plan Plan) ([]*History, error) {
-	r := &runner{environment: s, restarting: make(chan struct{}, 1)}
+	r := &runner{environment: s, storage: make(chan struct{}, 1), restoring: make(chan struct{}, 1)}
 	var histories []*History
 	for _, operator := range plan.Operators {
 		d := &deployment{receiver: newReceiver(operator)}
@@ -81,7 +94,12 @@ func runPlan(ctx context.Context, s environment, plan Plan) ([]*History, error) 
 
 func (r *runner) run(ctx context.Context, plan Plan) error {
 	recoverAll := func() error {
-		return r.eachDeployment(func(d *deployment) error { return d.awaitRecovery(ctx, everyone) })
+		return r.eachDeployment(func(d *deployment) error { return d.recoverOrRestart(ctx, everyone) })
+	}
+	for range keys {
+		if err := r.replaceKeys(ctx); err != nil {
+			return err
+		}
 	}
 	if err := recoverAll(); err != nil {
 		return err
@@ -90,9 +108,8 @@ func (r *runner) run(ctx context.Context, plan Plan) error {
 	for _, burst := range plan.Schedule {
 		var faults errgroup.Group
 		for _, fault := range burst {
-			for _, d := range r.deployments {
-				d.addKey() // So that an address is being created when the fault begins.
-			}
+			// So that an address is being created when the fault begins.
+			faults.Go(func() error { return r.replaceKeys(ctx) })
 			sleep(ctx, fault.After)
 			faults.Go(func() error { return r.inject(ctx, fault) })
 		}
@@ -128,14 +145,11 @@ func (r *runner) eachDeployment(do func(*deployment) error) error {
 func (r *runner) inject(ctx context.Context, fault Fault) error {
 	switch fault.Kind {
 	case RestartServer, RestartEtcd:
-		r.restarting <- struct{}{}
-		defer func() { <-r.restarting }()
-		from := time.Now()
-		err := r.environment.restart(fault)
-		for _, d := range r.deployments {
-			d.record(Injection{Span: Span{From: from}, Kind: fault.Kind, Replica: everyone})
-		}
-		return err
+		defer r.lockStorage()()
+		defer r.recordForAll(fault.Kind, time.Now())
+		return r.environment.restart(fault)
+	case RestoreEtcd:
+		return r.restoreEtcd(ctx, fault)
 	case DeleteLease:
 		return r.eachDeployment(func(d *deployment) error {
 			// The server may be down, or the Lease already gone.
@@ -153,10 +167,23 @@ func (r *runner) inject(ctx context.Context, fault Fault) error {
 			if leader, ok := d.leader(); ok && fault.AtLeader {
 				in.Replica = leader
 			}
-			in.Process, err = d.replicas[in.Replica].inject(ctx, fault, func() { in.From = time.Now() })
+			var change errgroup.Group
+			in.Process, err = d.replicas[in.Replica].inject(ctx, fault, func() {
+				in.From = time.Now()
+				if fault.Kind.ofSource() { // It does no harm until there is something to miss.
+					change.Go(func() error { return r.replaceKey(ctx, d) })
+				}
+			})
 			d.record(in)
-			return err
+			return errors.Join(err, change.Wait())
 		})
+	}
+}
+
+// recordForAll adds a fault of the cluster that has just ended to every history.
+func (r *runner) recordForAll(kind Kind, from time.Time) {
+	for _, d := range r.deployments {
+		d.record(Injection{Span: Span{From: from}, Kind: kind, Replica: everyone})
 	}
 }
 
@@ -179,6 +206,21 @@ func (d *deployment) awaitRecovery(ctx context.Context, replica int) error {
 	return err
 }
 
+// recoverOrRestart is awaitRecovery, but restarts a client-go operator that does not
+// recover, as its administrator would. The failure stays in its history, and the run goes on.
+func (d *deployment) recoverOrRestart(ctx context.Context, replica int) error {
+	err := d.awaitRecovery(ctx, replica)
+	if d.Operator == Keelson || !errors.Is(err, testenv.ErrGaveUp) {
+		return err
+	}
+	for _, r := range d.replicas {
+		if _, err := r.end(ctx, Fault{Kind: Kill}, func() {}); err != nil {
+			return err
+		}
+	}
+	return d.awaitRecovery(ctx, replica)
+}
+
 // rotate makes each replica lead in turn, by cutting the others off.
 func (d *deployment) rotate(ctx context.Context) error {
 	for chosen := range replicas {
@@ -193,7 +235,7 @@ func (d *deployment) rotate(ctx context.Context) error {
 				})
 			}
 		}
-		err := d.awaitRecovery(ctx, chosen)
+		err := d.recoverOrRestart(ctx, chosen)
 		for _, heal := range heals {
 			heal()
 		}

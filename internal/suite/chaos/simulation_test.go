@@ -3,13 +3,16 @@ package chaos
 import (
 	"context"
 	"flag"
+	"slices"
 	"sync"
 	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	typedv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
 	"github.com/keelson/keelson/internal/testing/testenv"
 	"github.com/keelson/keelson/leader"
@@ -24,7 +27,8 @@ var (
 // TestSimulatedSchedules runs five faults for each seed, and a final rotation for
 // every tenth. A goroutine cannot be paused, so that fault is left to real processes.
 func TestSimulatedSchedules(t *testing.T) {
-	var faults, terms int
+	var faults, terms, stepDowns int
+	var longestWait time.Duration
 	for seed := *firstSeed; seed < *firstSeed+*schedules; seed++ {
 		r := simulate(t, Plan{Schedule: NewSchedule(seed, 5, Pause), FinalRotation: seed%10 == 0}, nil)
 		for _, v := range r.Violations {
@@ -34,8 +38,28 @@ func TestSimulatedSchedules(t *testing.T) {
 			t.Fatalf("repeat with -first-seed %d -schedules 1 -count 100; goroutines and jitter are not seeded", seed)
 		}
 		faults, terms = faults+r.scheduled(anyFault), terms+len(r.Terms)
+		stepDowns, longestWait = stepDowns+r.stepDowns(), max(longestWait, r.LongestWait)
 	}
-	t.Logf("%d schedules, %d faults and %d terms, with no violation", *schedules, faults, terms)
+	t.Logf("%d schedules, %d faults, %d terms and %d step-downs, with no violation; the longest wait in one term was %v",
+		*schedules, faults, terms, stepDowns, longestWait)
+}
+
+func TestALeaderThatCannotSeeItsKeysGivesWay(t *testing.T) {
+	for _, fault := range outlasting {
+		mustGiveWay(t, simulate(t, Plan{Schedule: []Burst{{fault}}, FinalRotation: true}, nil))
+	}
+}
+
+// mustGiveWay checks a run of one outlasting fault.
+func mustGiveWay(t *testing.T, r *Report) {
+	t.Helper()
+	for _, v := range r.Violations {
+		t.Error(r.Describe(v))
+	}
+	fault, key := r.Faults[0], r.Wants[len(r.Wants)-1].Key
+	if !slices.ContainsFunc(r.Work, func(w Work) bool { return w.Key == key && w.Address != "" && w.To.Before(fault.To) }) {
+		t.Errorf("%s: no standby took %s over during the fault; the terms were %+v", fault.Kind, key, r.Terms)
+	}
 }
 
 func TestSkippingTheHoldIsCaught(t *testing.T) {
@@ -81,6 +105,26 @@ func (s *simulation) machine(Operator) (machine, error) {
 
 func (s *simulation) deleteLease(ctx context.Context, operator Operator) error {
 	return s.server.Client().Leases(namespace).Delete(ctx, string(operator), metav1.DeleteOptions{})
+}
+
+// createKey makes a Lease, since that is all that the server stores.
+func (s *simulation) createKey(ctx context.Context, operator Operator, key string) error {
+	object := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: key}}
+	_, err := s.server.Client().Leases(string(operator)).Create(ctx, object, metav1.CreateOptions{})
+	return err
+}
+
+func (s *simulation) deleteKey(ctx context.Context, operator Operator, key string) error {
+	return s.server.Client().Leases(string(operator)).Delete(ctx, key, metav1.DeleteOptions{})
+}
+
+func (s *simulation) backup() (func() error, error) {
+	restore := s.server.Backup()
+	return func() error {
+		time.Sleep(leaseDuration) // The servers are down, and no request in flight outlasts that.
+		restore()
+		return nil
+	}, nil
 }
 
 func (s *simulation) restart(f Fault) error {
@@ -150,13 +194,22 @@ func (m *simulatedMachine) start(l *link) (instance, error) {
 		m.option(&cfg)
 	}
 	m.running.Go(func() {
-		if runKeelson(ctx, l, cfg) != nil {
+		if runKeelson(ctx, l, newSource(&coordinationv1.Lease{}, pinged{p.api.Leases(string(Keelson))}, l), cfg) != nil {
 			p.exited <- 1
 		} else {
 			p.exited <- 0
 		}
 	})
 	return p, nil
+}
+
+// pinged ends a list that a black hole has swallowed, as HTTP/2's pings do for a real process.
+type pinged struct{ typedv1.LeaseInterface }
+
+func (p pinged) List(ctx context.Context, opts metav1.ListOptions) (*coordinationv1.LeaseList, error) {
+	ctx, cancel := context.WithTimeout(ctx, pingAfter+pingTimeout)
+	defer cancel()
+	return p.LeaseInterface.List(ctx, opts)
 }
 
 type simulatedProcess struct {

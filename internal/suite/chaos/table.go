@@ -29,18 +29,20 @@ func WriteTable(out io.Writer, reports []*Report) error {
 	count("  that hit a leader", func(r *Report) int { return r.scheduled(r.inTerm) })
 	count("stalls of a busy host", func(r *Report) int { return r.hostStalls() })
 	count("terms", func(r *Report) int { return len(r.Terms) })
+	count("  that stepped down", (*Report).stepDowns)
 	count("reconciles", func(r *Report) int { return len(r.Work) })
 	count("stale writes refused", func(r *Report) int { return r.Refused })
 	row("time with two terms", func(r *Report) string { return seconds(r.Overlap) })
 	row("  and tolerated, after a pause", func(r *Report) string { return seconds(r.Tolerated) })
 	row("time with none", func(r *Report) string { return fmt.Sprintf("%.1f%%", 100*r.Leaderless.Seconds()/r.length().Seconds()) })
+	row("longest wait of a key in one term", func(r *Report) string { return seconds(r.LongestWait) })
 	row("recovery, median and worst", func(r *Report) string {
 		if n := len(r.RecoveryTimes); n > 0 {
 			return seconds(r.RecoveryTimes[n/2]) + ", " + seconds(r.RecoveryTimes[n-1])
 		}
 		return "-"
 	})
-	for _, promise := range []Promise{OneTerm, NoLateStart, TokensRise, NoStale, EveryKey, OneAddress, NoRestart} {
+	for _, promise := range []Promise{OneTerm, NoLateStart, TokensRise, NoStale, EveryKey, GivesWay, OneAddress, NoRestart} {
 		count("broken: "+string(promise), func(r *Report) int { return r.Count(promise) })
 	}
 	return w.Flush()
@@ -50,6 +52,15 @@ func WriteTable(out io.Writer, reports []*Report) error {
 func (h *History) scheduled(match func(Injection) bool) (n int) {
 	for _, f := range h.Faults {
 		if !f.FinalRotation && match(f) {
+			n++
+		}
+	}
+	return n
+}
+
+func (h *History) stepDowns() (n int) {
+	for _, t := range h.Terms {
+		if t.SteppedDown {
 			n++
 		}
 	}
