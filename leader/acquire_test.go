@@ -135,3 +135,13 @@ func TestStandbyPollsOnceARenewalIsOverdue(t *testing.T) {
 		c.wantLeaderAfter(retryPeriod*3/2, b)
 	})
 }
+
+func TestWaitForAFreeLeaseIsLogged(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		c.foreignWrite("", 1)
+		a := c.replica().start()
+		if c.wantLeaderAfter(leaseDuration, a); a.log.Count(`may still be working"`) != 1 || a.log.Count("wait=15s") != 1 {
+			t.Errorf("%v", a)
+		}
+	})
+}

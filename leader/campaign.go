@@ -27,7 +27,7 @@ type campaign struct {
 
 func newCampaign(e *Elector) *campaign {
 	c := &campaign{Elector: e, requests: requests{stale: true}, observers: newObservers(e)}
-	c.watcher = newWatcher(e, c.log)
+	c.watcher = newWatcher(e, c.log, c.reportStuck)
 	return c
 }
 
@@ -43,7 +43,7 @@ func (c *campaign) acquire(ctx context.Context) *term {
 	// A write that is cancelled may still land, after release has read the Lease
 	// and found nothing of ours. So a write always runs to its own deadline.
 	writeCtx := context.WithoutCancel(ctx)
-	for termcheck.Err(ctx) == nil { // This Run may itself be another elector's work.
+	for termcheck.Err(ctx) == nil && c.observers.stuck.Err() == nil { // This Run may itself be another elector's work.
 		next := c.situation().nextToAcquire()
 		if due := c.wait(ctx, next.at); !due {
 			continue
@@ -99,8 +99,8 @@ func (c *campaign) keep(ctx, requestCtx context.Context) {
 // it gives up soon, and does not try once the record has expired anyway.
 // It reports whether a standby may now lead without waiting for us.
 func (c *campaign) release(ctx context.Context) (free bool) {
-	timeout := min(c.cfg.requestTimeout(), time.Until(c.sent.Add(c.cfg.LeaseDuration)))
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
+	deadline := earlier(time.Now().Add(c.cfg.requestTimeout()), c.sent.Add(c.cfg.LeaseDuration))
+	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
 	defer cancel()
 
 	c.retryAt = time.Time{}
@@ -112,7 +112,7 @@ func (c *campaign) release(ctx context.Context) (free bool) {
 		case next.action == actLeaveInHold:
 			c.log.Info("leaving the Lease to expire, because its hold is not over")
 			return false
-		case next.action == actGiveUp, ctx.Err() != nil:
+		case next.action == actGiveUp, ctx.Err() != nil, next.at.After(deadline):
 			c.log.Warn("could not release the Lease, so it will expire")
 			return false
 		}
@@ -212,6 +212,8 @@ func (c *campaign) write(ctx context.Context, send func(context.Context, *coordi
 	r, err := send(ctx, lease)
 	if err != nil {
 		c.fail(err)
+		// A 429 for the second attempt says nothing of a first that timed out.
+		c.stale = c.stale || time.Since(c.sent) >= c.cfg.requestTimeout()
 		if !errors.Is(err, errStale) && !errors.Is(ctx.Err(), context.Canceled) {
 			c.report(&c.writeErr, err)
 		}
@@ -226,6 +228,9 @@ func (c *campaign) write(ctx context.Context, send func(context.Context, *coordi
 // fail schedules the read that follows any failure: a write that failed may
 // have happened all the same. The first retry is immediate.
 func (c *campaign) fail(err error) {
+	if errors.Is(err, ErrStuck) {
+		c.reportStuck(err)
+	}
 	now, throttled := time.Now(), apierrors.IsTooManyRequests(err)
 	//mutant:skip A failed write is followed by a read.
 	c.stale = c.stale || !throttled // A 429 comes before any effect.

@@ -78,7 +78,7 @@ func (c *client) sendCreate(ctx context.Context, conn *connection, lease *coordi
 		switch {
 		case apierrors.IsForbidden(err) && (missingVerb(postErr) == "" || givesNoReason(err)):
 			return nil, postErr
-		case apierrors.IsInvalid(err) && apierrors.HasStatusCause(err, metav1.CauseTypeFieldValueInvalid):
+		case lacksVersion(err):
 			return nil, errStale
 		}
 		return stored, err
@@ -102,13 +102,14 @@ func (c *client) sendUpdate(ctx context.Context, conn *connection, lease *coordi
 // watch starts from whatever the server has cached: that is never too old to
 // resume from, and the elector orders what it receives by version anyway.
 func (c *client) watch(ctx context.Context, lifetime time.Duration) (watch.Interface, error) {
-	w, err := withRetryAfter(ctx, func(ctx context.Context) (watch.Interface, error) {
+	open := func(ctx context.Context) (watch.Interface, error) {
 		return c.current.Load().leases.Watch(ctx, metav1.ListOptions{
 			FieldSelector:   fields.OneTermEqualSelector("metadata.name", c.cfg.Name).String(),
 			ResourceVersion: "0",
 			TimeoutSeconds:  new(int64(lifetime / time.Second)),
 		})
-	})
+	}
+	w, err := unlessStuck(c.cfg, func() (watch.Interface, error) { return withRetryAfter(ctx, open) })
 	return w, c.explain("watch", err)
 }
 
@@ -137,6 +138,12 @@ func missingVerb(err error) string {
 		return match[1]
 	}
 	return ""
+}
+
+// lacksVersion recognises the 422 for a PUT that would create, when the Lease exists.
+func lacksVersion(err error) bool {
+	cause, _ := apierrors.StatusCause(err, metav1.CauseTypeFieldValueInvalid)
+	return apierrors.IsInvalid(err) && cause.Field == "metadata.resourceVersion"
 }
 
 // givesNoReason recognises the 403 for a PUT that would create, without the verb create.

@@ -59,15 +59,16 @@ type Config struct {
 	// at that half instead, to leave room for a retry. The default is 2s.
 	RetryPeriod time.Duration
 
-	// StopTimeout is how long work may outlive its term, or a call of a hook or
-	// of Logger may take, before Run returns [ErrStuck]. The default is 30s; a
-	// negative value waits forever.
+	// StopTimeout is how long work may outlive its term, a request its deadline, or
+	// a call of a hook or of Logger may take, before Run returns [ErrStuck]. The
+	// default is 30s; a negative value waits forever.
 	StopTimeout time.Duration
 
 	// SkipCreateHold lets the elector lead as soon as it has created the Lease.
 	// By default it first holds the new Lease for LeaseDuration, because it
 	// cannot tell a first install from a Lease deleted under a leader that is
-	// cut off. Skipping the hold gives up the promise about deletion.
+	// cut off. Skipping the hold gives up the promise about deletion, and about
+	// restored storage.
 	SkipCreateHold bool
 
 	// Logger receives changes of state. The default is [slog.Default].
@@ -171,6 +172,15 @@ func (c *Config) renewInterval() time.Duration { return min(c.RetryPeriod, c.Ren
 
 // requestTimeout is what is left of a term when a renewal falls due.
 func (c *Config) requestTimeout() time.Duration { return c.RenewDeadline - c.renewInterval() }
+
+// stuckRequestTimeout is when a request that ignores its deadline is stuck work. It is
+// negative for never.
+func (c *Config) stuckRequestTimeout() time.Duration {
+	if c.StopTimeout < 0 {
+		return c.StopTimeout
+	}
+	return c.requestTimeout() + c.StopTimeout // An overflow is negative too.
+}
 
 // retryDelay is the wait after the given number of failed requests in a row.
 func (c *Config) retryDelay(failures int) time.Duration {

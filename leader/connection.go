@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/util/connrotation"
 
 	"github.com/keelson/keelson/internal/errclass"
+	"github.com/keelson/keelson/internal/task"
 )
 
 // dialTimeout is client-go's. A dial outlives the request that began it, and then
@@ -66,6 +67,24 @@ func (c *connection) send(ctx context.Context, req request) (record, error) {
 		c.close()
 	}
 	return record{}, err
+}
+
+// unlessStuck makes a request, and returns ErrStuck if that outlives its deadline by
+// StopTimeout. A credential plugin, for one, ignores the request's context.
+func unlessStuck[T any](cfg *Config, request func() (T, error)) (T, error) {
+	type outcome struct {
+		value T
+		err   error
+	}
+	done := make(chan outcome, 2) // for the report, and a return after it
+	watchdog := task.Watchdog{Limit: cfg.stuckRequestTimeout(), Stuck: func(err error) { done <- outcome{err: err} }}
+	go func() {
+		o := outcome{err: task.ErrGoexit}
+		defer func() { done <- o }()
+		watchdog.Call("a request for the Lease", func() { o.value, o.err = request() })
+	}()
+	o := <-done
+	return o.value, o.err
 }
 
 type retryAfterKey struct{}

@@ -32,10 +32,11 @@ type Elector struct {
 	readErr, writeErr error
 	stuck             error
 
-	mu      sync.Mutex // guards what follows, which only the Run in progress changes
-	status  Status
-	sitOut  sitOut
-	history termcheck.History
+	mu       sync.Mutex // guards what follows, which only the Run in progress changes
+	status   Status
+	sitOut   sitOut
+	hookWait error // the hook that is keeping work from starting
+	history  termcheck.History
 }
 
 // New checks cfg and returns an elector. It makes no request and starts nothing.
@@ -66,8 +67,8 @@ func New(cfg Config) (*Elector, error) {
 // returns that result.
 //
 // If lead outlives its term by StopTimeout or reports stuck work of its own, or if
-// a hook takes that long, Run returns [ErrStuck] and leaves the Lease to expire. So
-// does every later call.
+// a hook or a cancelled request takes that long, Run returns [ErrStuck] and leaves the
+// Lease to expire. So does every later call.
 func (e *Elector) Run(ctx context.Context, lead func(context.Context) error) error {
 	if lead == nil {
 		return errors.New("leader: Run needs a function to call")
@@ -132,7 +133,7 @@ func (c *campaign) run(ctx context.Context, lead func(context.Context) error) er
 		if final || ctx.Err() != nil {
 			return err
 		}
-		c.termEnded.Wait(c.observers.stuck.Done())
+		c.awaitHook(c.termEnded, "TermEnded")
 	}
 	return nil
 }
@@ -174,7 +175,7 @@ func (c *campaign) serve(ctx context.Context, t *term, lead func(context.Context
 	work := task.Start(t.ctx, "the leader's work", func(ctx context.Context) error {
 		c.log.Info("term started", "token", t.token)
 		notify(c.termStarted, c.cfg.Hooks.TermStarted, TermStart{Token: t.token})
-		c.termStarted.Wait(c.observers.stuck.Done())
+		c.awaitHook(c.termStarted, "TermStarted")
 		if t.Check() != nil || c.observers.stuck.Err() != nil { // The hook took the whole term.
 			return nil
 		}

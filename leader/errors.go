@@ -28,8 +28,8 @@ var (
 )
 
 // ErrStuck matches the terminal error that Run returns when work outlives its
-// term by StopTimeout, or a hook takes that long. It is still running, so the
-// program should exit.
+// term by StopTimeout, or a hook or a cancelled request takes that long. It is
+// still running, so the program should exit.
 // It is the same value in every Keelson package.
 var ErrStuck = task.ErrStuck
 

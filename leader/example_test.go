@@ -7,6 +7,7 @@ import (
 	"log"
 	"log/slog"
 	"net/http"
+	"time"
 
 	"github.com/keelson/keelson/leader"
 	"github.com/keelson/keelson/leader/leadertest"
@@ -36,6 +37,36 @@ func Example() {
 	// Output:
 	// leading: true
 	// leading: false
+	// Run returned <nil>
+}
+
+func ExampleStepDown() {
+	elector, err := leader.New(leader.Config{
+		Client:         leadertest.NewServer().Client(),
+		Namespace:      "default",
+		Name:           "my-operator",
+		SkipCreateHold: true,
+		RetryPeriod:    10 * time.Millisecond, // So that the example sits out only briefly.
+		Logger:         slog.New(slog.DiscardHandler),
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	terms := 0
+	err = elector.Run(context.Background(), func(term context.Context) error {
+		if terms++; terms == 1 {
+			leader.StepDown(term, errors.New("the cloud is unreachable from this node"))
+			fmt.Println(context.Cause(term))
+			return nil // Run goes on, because the term ended first.
+		}
+		fmt.Println("no standby took over, so this replica leads again")
+		return nil
+	})
+	fmt.Println("Run returned", err)
+	// Output:
+	// not the leader: it stepped down: the cloud is unreachable from this node
+	// no standby took over, so this replica leads again
 	// Run returned <nil>
 }
 

@@ -4,10 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
-	"net/http/httptrace"
-	"sync/atomic"
 
 	"github.com/keelson/keelson/internal/termcheck"
 )
@@ -18,7 +15,8 @@ import (
 // term, or if their context belongs to one that has ended, and are aborted when
 // the term ends. The error matches [ErrNotLeader]. An aborted request may still
 // take effect; see [Token]. An upgraded connection, as for exec, attach or
-// port-forward, is closed when the term ends.
+// port-forward, is closed when the term ends. client-go's executors may report that
+// as success, so call [Check] after one has returned.
 //
 // Use it for clients that do leader work, as in restConfig.Wrap(elector.Fence),
 // and not for those that serve health checks or authentication, which a standby
@@ -86,25 +84,22 @@ func (f *fence) RoundTrip(req *http.Request) (*http.Response, error) {
 	permission := f.permission(t)
 	ctx, cancel := context.WithCancelCause(req.Context())
 	stop := context.AfterFunc(permission, func() { cancel(t.check(permission)) })
-	var dialed atomic.Pointer[net.Conn]
-	if asksToUpgrade(req) {
-		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { dialed.Store(&got.Conn) }})
-	}
 	finish := func() {
 		stop()
 		cancel(nil)
 	}
-	resp, err := f.next.RoundTrip(req.WithContext(ctx))
+	var resp *http.Response
+	if req = req.WithContext(ctx); asksToUpgrade(req) {
+		resp, err = f.upgrade(t, req)
+	} else {
+		resp, err = f.next.RoundTrip(req)
+	}
 	if err != nil {
 		finish()
 		if ended := t.check(permission); ended != nil {
 			return nil, fmt.Errorf("%s aborted, and may have taken effect: %w", req.Method, ended)
 		}
 		return nil, err
-	}
-
-	if _, writable := resp.Body.(io.Writer); resp.StatusCode == http.StatusSwitchingProtocols && !writable {
-		f.closeStream(t, valueOf(dialed.Load()))
 	}
 
 	// The request lasts until its body is closed.
@@ -118,19 +113,6 @@ func (f *fence) RoundTrip(req *http.Request) (*http.Response, error) {
 		resp.Body = fencedBody{body, finish}
 	}
 	return resp, nil
-}
-
-// closeStream arranges to close a connection that the transport has upgraded and kept.
-func (f *fence) closeStream(t *term, dialed net.Conn) {
-	if dialed == nil {
-		dialed = spdyConn(f.next)
-	}
-	if dialed == nil {
-		f.elector.logger.Warn("the fence cannot reach this stream's connection, so only its context will end it",
-			"transport", fmt.Sprintf("%T", f.next))
-		return
-	}
-	t.closeAfter(f.permission(t), dialed)
 }
 
 // admit returns the term under which a request with ctx may be sent.

@@ -36,7 +36,7 @@ func (c *client) hedge(ctx context.Context, first, second attempt) (record, erro
 	ctx, cancel := context.WithTimeout(ctx, c.cfg.requestTimeout())
 	defer cancel()
 	current, spare := c.current.Load(), c.spare
-	firstDone := start(ctx, current, first)
+	firstDone := c.start(ctx, current, first)
 	slow := alarm.New(c.cfg.requestTimeout() / 2)
 	defer slow.Stop()
 	select {
@@ -46,7 +46,7 @@ func (c *client) hedge(ctx context.Context, first, second attempt) (record, erro
 	case <-slow.C:
 	}
 
-	secondDone := start(ctx, spare, c.retrying(second))
+	secondDone := c.start(ctx, spare, c.retrying(second))
 	var a, b answer
 	select {
 	case a = <-firstDone:
@@ -61,7 +61,9 @@ func (c *client) hedge(ctx context.Context, first, second attempt) (record, erro
 		a = <-firstDone
 	}
 	switch {
-	case a.conclusive():
+	case errors.Is(b.err, ErrStuck):
+		return record{}, b.err
+	case a.conclusive(), errors.Is(a.err, ErrStuck):
 		return a.record, a.err
 	case b.conclusive():
 		c.current.Store(spare)
@@ -73,13 +75,11 @@ func (c *client) hedge(ctx context.Context, first, second attempt) (record, erro
 	return record{}, a.err
 }
 
-func start(ctx context.Context, conn *connection, try attempt) <-chan answer {
+func (c *client) start(ctx context.Context, conn *connection, try attempt) <-chan answer {
 	done := make(chan answer, 1)
 	go func() {
-		var a answer
-		defer func() { done <- a }()
-		a.err = errors.New("the request ended its goroutine")
-		a.record, a.err = try(ctx, conn)
+		r, err := unlessStuck(c.cfg, func() (record, error) { return try(ctx, conn) })
+		done <- answer{r, err}
 	}()
 	return done
 }

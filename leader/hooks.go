@@ -2,6 +2,7 @@ package leader
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"time"
 
@@ -18,12 +19,13 @@ type observers struct {
 	logging, renewed, holderChanged *task.Callbacks
 	termStarted, termEnded          *task.Callbacks
 
-	stuck context.Context // ends, with the report, when one has not returned in time
+	stuck       context.Context // ends, with the report, when one of them or a request has not returned in time
+	reportStuck func(error)
 }
 
 func newObservers(e *Elector) observers {
 	stuck, report := context.WithCancelCause(context.Background())
-	o, watchdog := observers{stuck: stuck}, task.Watchdog{Limit: e.cfg.StopTimeout, Stuck: report}
+	o, watchdog := observers{stuck: stuck, reportStuck: report}, task.Watchdog{Limit: e.cfg.StopTimeout, Stuck: report}
 	wait := min(maxHookWait, e.cfg.renewInterval()/20)
 	o.logging = task.NewCallbacks("the Logger", watchdog, wait)
 	o.renewed = task.NewCallbacks("the Renewed hook", watchdog, wait)
@@ -39,6 +41,23 @@ func notify[Event any](calls *task.Callbacks, hook func(Event), event Event) {
 	if hook != nil {
 		calls.Call(func() { hook(event) })
 	}
+}
+
+// awaitHook waits for a hook that must return before a term's work may start.
+func (c *campaign) awaitHook(calls *task.Callbacks, name string) {
+	if calls.Idle() {
+		return
+	}
+	c.setHookWait(fmt.Errorf("the %s hook has not returned", name))
+	defer c.setHookWait(nil)
+	c.log.Warn("waiting for a hook to return", "hook", name)
+	calls.Wait(c.observers.stuck.Done())
+}
+
+func (c *campaign) setHookWait(reason error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.hookWait = reason
 }
 
 // await waits for the calls that are still running. Its error is nil or matches ErrStuck.

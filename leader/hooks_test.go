@@ -3,6 +3,7 @@ package leader_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"strings"
@@ -54,6 +55,26 @@ func TestHookThatDoesNotReturnIsStuckWork(t *testing.T) {
 				advance(leaseDuration)
 				c.wantLeader(b)
 			})
+		})
+	}
+}
+
+func TestHookThatKeepsWorkFromStartingIsShown(t *testing.T) {
+	for _, name := range []string{"TermStarted", "TermEnded"} {
+		simulate(t, func(t *testing.T, c *cluster) {
+			returns := make(chan struct{})
+			a := c.replica(skipHold, func(cfg *leader.Config) { observers[name](cfg, func() { <-returns }) }).start()
+			if name == "TermEnded" {
+				c.deleteLease()
+			}
+			advance(2 * retryPeriod)
+			if s := a.Status(); !strings.Contains(fmt.Sprint(s.Waiting), name) || a.log.Count("hook="+name) != 1 {
+				t.Errorf("%+v: %v", s, a)
+			}
+			close(returns)
+			if c.wantLeader(a); a.Status().Waiting != nil {
+				t.Errorf("afterwards: %+v", a.Status())
+			}
 		})
 	}
 }

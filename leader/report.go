@@ -24,7 +24,7 @@ func (c *campaign) report(current *error, err error) {
 		if c.readErr == nil && c.writeErr == nil {
 			c.log.Info("the Lease can be used again")
 		}
-	case before == nil || apierrors.ReasonForError(before) != apierrors.ReasonForError(err):
+	case before == nil || apierrors.ReasonForError(before) != apierrors.ReasonForError(err) || missingVerb(before) != missingVerb(err):
 		c.log.Warn("cannot use the Lease, and will keep trying", "err", err)
 	}
 }
@@ -42,6 +42,9 @@ func (c *campaign) announce(before record) {
 		c.log.Warn("will not take the Lease", "err", errCoordinated)
 	}
 	from, to := before.holder(), c.view.holder()
+	if delay := c.view.takeoverDelay; to == "" && c.view.lease != nil && delay > 0 && !c.view.same(before) {
+		c.log.Info("the Lease has no holder, but its last one may still be working", "wait", delay)
+	}
 	if from == to {
 		return
 	}

@@ -6,12 +6,16 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apimachinery/pkg/watch"
 	typedv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
@@ -103,12 +107,13 @@ func TestSlowServerHasALeaderThatStays(t *testing.T) {
 }
 
 func TestThinMarginsAreAcceptedWithAWarning(t *testing.T) {
-	for timings, want := range map[[3]time.Duration]string{
+	seconds := func(n int) time.Duration { return time.Duration(n) * time.Second }
+	for timings, want := range map[[3]int]string{
 		{15, 10, 2}: "", {137, 107, 26}: "", {60, 30, 20}: "renew_every=15s", {15, 14, 2}: "margin=1s", {48 * 3600, 3600, 60}: "",
 	} {
 		simulate(t, func(t *testing.T, c *cluster) {
 			a := c.replica(func(cfg *leader.Config) {
-				cfg.LeaseDuration, cfg.RenewDeadline, cfg.RetryPeriod = timings[0]*time.Second, timings[1]*time.Second, timings[2]*time.Second
+				cfg.LeaseDuration, cfg.RenewDeadline, cfg.RetryPeriod = seconds(timings[0]), seconds(timings[1]), seconds(timings[2])
 			})
 			if got := a.log.String(); !strings.Contains(got, want) || (got == "") != (want == "") {
 				t.Errorf("%d: logged %q, want %q", timings, got, want)
@@ -153,6 +158,81 @@ func TestRetryAfterIsHonouredWithinTheTerm(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestReleaseDoesNotWaitOutALongRetryAfter(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		a, b := c.pair()
+		a.api.Fail(apierrors.NewTooManyRequests("busy", 60))
+		began := time.Now()
+		if a.stop(); time.Since(began) > 0 || a.log.Count("could not release") != 1 {
+			t.Errorf("stopped after %v: %v", time.Since(began), a)
+		}
+		c.wantLeaderAfter(leaseDuration, b)
+	})
+}
+
+// hangingWatch is a client whose watches ignore their context.
+type hangingWatch struct {
+	typedv1.LeaseInterface
+	until <-chan struct{}
+}
+
+func (w hangingWatch) Leases(string) typedv1.LeaseInterface { return w }
+
+func (w hangingWatch) Watch(context.Context, metav1.ListOptions) (watch.Interface, error) {
+	<-w.until
+	return nil, errBroken
+}
+
+// A credential plugin that hangs does this.
+func TestRequestThatIgnoresItsDeadlineIsStuckWork(t *testing.T) {
+	for name, hang := range map[string]func(until <-chan struct{}) func(*leader.Config){
+		"a write": func(until <-chan struct{}) func(*leader.Config) {
+			began := time.Now()
+			return beforeWrites(func(context.Context) error {
+				if time.Since(began) > 0 {
+					<-until
+				}
+				return nil
+			})
+		},
+		"a watch": func(until <-chan struct{}) func(*leader.Config) {
+			return func(cfg *leader.Config) { cfg.Client = hangingWatch{cfg.Client.Leases("ns"), until} }
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(t *testing.T, c *cluster) {
+				a, b := c.pair(hang(t.Context().Done()))
+				if advance(stopTimeout + renewDeadline - retryPeriod - 1); a.run.Returned() {
+					t.Fatalf("Run returned early: %v", a.run.Wait())
+				}
+				if advance(renewDeadline); !a.run.Returned() {
+					t.Fatal("Run has not returned")
+				}
+				if err := a.run.Wait(); !errors.Is(err, leader.ErrStuck) || !strings.Contains(err.Error(), "slow_test.go") {
+					t.Errorf("Run returned %v", err)
+				}
+				advance(leaseDuration)
+				c.wantLeader(b)
+			})
+		})
+	}
+}
+
+func TestInvalidLeaseIsNotTakenForARace(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		var writes atomic.Int32
+		a := c.replica(beforeWrites(func(context.Context) error {
+			if writes.Add(1)%2 == 1 { // The POST, which resourceNames never allow.
+				return apierrors.NewForbidden(coordinationv1.Resource("leases"), "", errors.New(`User "u" cannot create resource "leases"`))
+			}
+			return apierrors.NewInvalid(schema.GroupKind{Kind: "Lease"}, "lease", field.ErrorList{field.Invalid(field.NewPath("metadata", "labels"), "", "needs a team")})
+		})).start()
+		if err := a.Status().Err; !strings.Contains(fmt.Sprint(err), "needs a team") {
+			t.Errorf("Status().Err = %v", err)
+		}
+	})
 }
 
 func TestForbiddenKeepsTheServersReason(t *testing.T) {

@@ -1,6 +1,9 @@
 package leader
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // Hooks are optional callbacks. Different ones may be called concurrently, and they
 // should be quick. A slow one holds up no renewal and no release; up to 1,000 of its
@@ -62,6 +65,7 @@ type Status struct {
 	// Waiting is why the replica is not doing all of its work, though it can use
 	// the Lease. In a term, it is what a queue, a manager or a barrier waits for,
 	// such as a cache. After a [StepDown], it is the cause and the time to sit out.
+	// It also names a TermStarted or TermEnded hook that is slow to return.
 	Waiting error
 	// Restored is when the elector last saw the Lease's resourceVersion fall, which
 	// means that the cluster's storage was restored. It is zero if it never has.
@@ -73,6 +77,7 @@ func (e *Elector) Status() Status {
 	e.mu.Lock()
 	s := e.status
 	s.Waiting, s.Restored = e.sitOut.reason(time.Now()), e.history.Restored
+	hookWait := e.hookWait
 	e.mu.Unlock()
 
 	s.Identity = e.identity
@@ -82,5 +87,6 @@ func (e *Elector) Status() Status {
 	if t := e.term.Load(); t != nil && t.Check() == nil {
 		s.Leading, s.Token, s.Since, s.Waiting = true, t.token, t.started, t.waiting()
 	}
+	s.Waiting = cmp.Or(hookWait, s.Waiting)
 	return s
 }

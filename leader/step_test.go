@@ -9,7 +9,11 @@ import (
 
 func TestNextStep(t *testing.T) {
 	start := time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
-	at := func(a action, seconds time.Duration) step { return step{a, start.Add(seconds * time.Second)} }
+	after := func(seconds int) time.Time { return start.Add(time.Duration(seconds) * time.Second) }
+	at := func(a action, seconds int) step { return step{a, after(seconds)} }
+	throttle := func(s *situation, from, until int) {
+		s.throttled, s.throttledUntil = after(from), after(until)
+	}
 	now := func(a action) step { return step{action: a} }
 	sees := func(s *situation, lease *coordinationv1.Lease) {
 		s.view.observe(recordOf(lease), start)
@@ -52,6 +56,26 @@ func TestNextStep(t *testing.T) {
 		"backing off": {
 			func(s *situation) { leading(s); s.failures, s.retryAt = 2, start.Add(3*time.Second) },
 			at(actAcquire, 3), at(actRenew, 3), at(actRelease, 3),
+		},
+		"sitting out": {
+			func(s *situation) { sees(s, recordOf(heldBy("us")).released(start)); s.sitOutUntil = after(5) },
+			at(actRead, 2), now(actStop), now(actStop),
+		},
+		"sitting out, with no Lease": {func(s *situation) { s.sitOutUntil = after(1) }, at(actRead, 1), now(actStop), now(actStop)},
+		"sitting out, unreleased":    {func(s *situation) { leading(s); s.sitOutUntil = after(15) }, at(actRead, 2), at(actRenew, 2), now(actRelease)},
+		"having sat out": {
+			func(s *situation) { sees(s, recordOf(heldBy("us")).released(start)); s.sitOutUntil = start },
+			at(actAcquire, 0), now(actStop), now(actStop),
+		},
+		"a standby told to wait": {func(s *situation) { standby(s); s.stale = true; throttle(s, 0, 12) }, at(actRead, 12), at(actRead, 9), now(actStop)},
+		"told to wait briefly":   {func(s *situation) { leading(s); throttle(s, 2, 5) }, at(actAcquire, 5), at(actRenew, 5), at(actRelease, 5)},
+		"told to wait past the term": {
+			func(s *situation) { leading(s); throttle(s, 2, 17) },
+			at(actAcquire, 17), at(actRenew, 9), at(actRelease, 17),
+		},
+		"told so again at the last try": {
+			func(s *situation) { leading(s); throttle(s, 9, 24) },
+			at(actAcquire, 24), at(actRenew, 24), at(actRelease, 24),
 		},
 		"refused": {
 			func(s *situation) { leading(s); s.stale, s.failures, s.refused = true, 1, true },

@@ -2,10 +2,14 @@ package leader
 
 import (
 	"context"
+	"fmt"
+	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"reflect"
 	"slices"
+	"sync/atomic"
 	"syscall"
 
 	utilnet "k8s.io/apimachinery/pkg/util/net"
@@ -18,7 +22,66 @@ import (
 // asksToUpgrade also recognises client-go's WebSocket request, which gets its
 // Upgrade header only below every wrapper.
 func asksToUpgrade(req *http.Request) bool {
-	return req.Header.Get("Upgrade") != "" || req.Header.Get("Sec-Websocket-Protocol") != "" || req.Header.Get("X-Stream-Protocol-Version") != ""
+	_, webSocket := req.Header["Sec-Websocket-Protocol"] // It may list none.
+	return webSocket || req.Header.Get("Upgrade") != "" || req.Header.Get("X-Stream-Protocol-Version") != ""
+}
+
+// upgrade sends a request to upgrade the connection. client-go's transports wait for
+// the reply whatever the context says, so it leaves them behind if the term ends.
+func (f *fence) upgrade(t *term, req *http.Request) (*http.Response, error) {
+	permission := f.permission(t)
+	pooled := req.Header.Get("Upgrade") != "" // by net/http, which honours the context
+	var dialed atomic.Pointer[net.Conn]
+	req = req.WithContext(httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{
+		GotConn: func(got httptrace.GotConnInfo) { dialed.Store(&got.Conn) },
+	}))
+
+	var resp *http.Response
+	replied := make(chan error)
+	go func() {
+		var err error
+		resp, err = f.next.RoundTrip(req) //nolint:bodyclose // The caller does, or the lines below.
+		if err == nil && resp.StatusCode == http.StatusSwitchingProtocols {
+			if _, inBody := resp.Body.(io.Writer); !inBody {
+				f.closeStream(t, valueOf(dialed.Load()))
+			}
+		}
+		// The reply and the term's end may cross. A stream is closed in the background,
+		// so one that came too late must not reach the caller.
+		if t.check(permission) == nil {
+			select {
+			case replied <- err:
+				return
+			case <-permission.Done():
+			}
+		}
+		if err == nil && resp.Body != nil {
+			_ = resp.Body.Close()
+		}
+	}()
+
+	select {
+	case err := <-replied:
+		return resp, err
+	case <-permission.Done():
+		if conn := dialed.Load(); conn != nil && !pooled {
+			t.closeAfter(permission, *conn)
+		}
+		return nil, context.Cause(permission)
+	}
+}
+
+// closeStream arranges to close a connection that the transport has upgraded and kept.
+func (f *fence) closeStream(t *term, dialed net.Conn) {
+	if dialed == nil {
+		dialed = spdyConn(f.next)
+	}
+	if dialed == nil {
+		f.elector.logger.Warn("the fence cannot reach this stream's connection, so only its context will end it",
+			"transport", fmt.Sprintf("%T", f.next))
+		return
+	}
+	t.closeAfter(f.permission(t), dialed)
 }
 
 // spdyConn returns the connection of client-go's SPDY transport, if that is what

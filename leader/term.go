@@ -111,7 +111,7 @@ func (t *term) check(ctx context.Context) error {
 		}
 	}
 	//mutant:false Check reads the clock.
-	if ctx.Err() == nil && passed(*t.deadline.Load(), time.Now()) {
+	if t.held.Err() == nil && passed(*t.deadline.Load(), time.Now()) {
 		t.expire()
 	}
 	if ctx.Err() != nil {

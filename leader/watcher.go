@@ -2,6 +2,7 @@ package leader
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -26,6 +27,7 @@ const (
 type watcher struct {
 	e      *Elector
 	log    *slog.Logger
+	stuck  func(error) // reports a request that has not returned
 	latest chan record // the latest event not yet received
 	open   atomic.Bool
 	erased atomic.Uint64 // the last version that we saw before a restore
@@ -37,8 +39,8 @@ type watcher struct {
 	expectedSince time.Time
 }
 
-func newWatcher(e *Elector, log *slog.Logger) *watcher {
-	return &watcher{e: e, log: log, latest: make(chan record, 1), reopen: func() {}}
+func newWatcher(e *Elector, log *slog.Logger, stuck func(error)) *watcher {
+	return &watcher{e: e, log: log, stuck: stuck, latest: make(chan record, 1), reopen: func() {}}
 }
 
 func (w *watcher) run(ctx context.Context) {
@@ -46,6 +48,10 @@ func (w *watcher) run(ctx context.Context) {
 	for {
 		started := time.Now()
 		err := w.stream(ctx)
+		if errors.Is(err, ErrStuck) {
+			w.stuck(err)
+			return
+		}
 		asked, _ := errclass.RetryAfter(err)
 		wait := max(backoff.Jitter(period)-time.Since(started), min(asked, w.e.cfg.LeaseDuration))
 		if apierrors.IsForbidden(err) {

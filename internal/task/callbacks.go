@@ -76,6 +76,13 @@ func (c *Callbacks) run() {
 	c.watchdog.Call(c.name, f)
 }
 
+// Idle reports whether every call so far has returned.
+func (c *Callbacks) Idle() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.idle == nil
+}
+
 // Wait returns once the calls so far have returned, or stop is closed. Those that
 // have not begun within the watchdog's limit are dropped.
 func (c *Callbacks) Wait(stop <-chan struct{}) {

@@ -117,7 +117,7 @@ func (c *Client) set(change func(*faults)) {
 // authorize is called with the lock held.
 func (c *Client) authorize(verb, name string) error {
 	if slices.Contains(c.faults.forbidden, verb) {
-		return apierrors.NewForbidden(resource, name, fmt.Errorf(
+		return apierrors.NewForbidden(resource, name, fmt.Errorf( //nolint:staticcheck // These are the real server's words.
 			`User "leadertest" cannot %s resource %q in API group %q`, verb, resource.Resource, resource.Group))
 	}
 	return nil
