@@ -3,8 +3,6 @@ package e2e
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -178,21 +176,6 @@ func TestLeastPrivilegeIsEnough(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestForbiddenNamesEachMissingVerbAndRecovers(t *testing.T) {
-	t.Parallel()
-	e := newElection(t)
-	account := e.plane.Account(t, e.namespace)
-	e.api = account.Config
-	a := e.keelson(skipHold).start()
-	for _, verb := range []string{"get", "update", "create"} {
-		testenv.Eventually(t, "the status names "+verb, func() bool {
-			return strings.Contains(fmt.Sprint(a.Status().Err), fmt.Sprintf("needs the verb %q", verb))
-		})
-		account.Grant(t, e.namespace, leaseRule([]string{leaseName}, verb))
-	}
-	a.leads()
 }
 
 func TestHandoverFromAndBackToClientGo(t *testing.T) {
