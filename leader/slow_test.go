@@ -17,8 +17,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apimachinery/pkg/watch"
 	typedv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
-	"k8s.io/client-go/tools/leaderelection"
-	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"pgregory.net/rapid"
 
 	"github.com/keelson/keelson/internal/alarm"
@@ -59,20 +57,12 @@ func TestSlowServerHasALeaderThatStays(t *testing.T) {
 			return time.Duration(rapid.Int64Range(from.Milliseconds(), to.Milliseconds()).Draw(t, name)) * time.Millisecond
 		}
 		retry := millis("retry", 100*time.Millisecond, 30*time.Second)
-		renew := millis("renew", retry, 6*retry)
-		lease := millis("lease", renew, 2*renew)
+		renew := millis("renew", retry*6/5+2*time.Millisecond, 6*retry)
+		lease := millis("lease", renew+time.Millisecond, 2*renew)
 		latency := renew/2 - millis("under half", time.Millisecond, renew/2)
 		onlyWrites := rapid.Bool().Draw(t, "only writes are slow")
 		timings := func(cfg *leader.Config) { cfg.LeaseDuration, cfg.RenewDeadline, cfg.RetryPeriod = lease, renew, retry }
 
-		_, theirs := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-			Lock:          &resourcelock.LeaseLock{LockConfig: resourcelock.ResourceLockConfig{Identity: "x"}},
-			LeaseDuration: lease, RenewDeadline: renew, RetryPeriod: retry,
-			Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(context.Context) {}, OnStoppedLeading: func() {}},
-		})
-		if theirs != nil {
-			t.Skip()
-		}
 		rapid.SyncTest(t, func(t *rapid.T) {
 			c := newCluster(t)
 			start := func() *replica {

@@ -191,10 +191,10 @@ func absent(err error, o reaper.Object) bool {
 		status.ErrStatus.Details != nil && status.ErrStatus.Details.Name == o.Name
 }
 
-func (c *cluster) denied(err error, kind reaper.Kind) bool {
+func (c *cluster) denied(err error, kind reaper.Kind) {
 	rule := operator.Rule{Group: akash.Group, Resource: plurals[kind], Verbs: "get, list, delete"}
 	if kind == reaper.Namespace {
 		rule.Group = ""
 	}
-	return c.op.Denied(err, rule, "leases cannot be removed")
+	c.op.Denied(err, rule, "leases cannot be removed")
 }

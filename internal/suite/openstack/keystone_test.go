@@ -22,8 +22,8 @@ func (f *fixture) fakeKeystone() (logins *atomic.Int32) {
 	var expired, writes atomic.Int32
 	f.interceptWith(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		w.Header().Set("Content-Type", "application/json")
-		switch token := logins.Load(); {
-		case r.URL.Path == "/v3/auth/tokens":
+		switch token := logins.Load(); r.URL.Path {
+		case "/v3/auth/tokens":
 			body, _ := io.ReadAll(r.Body)
 			for _, want := range []string{`"password":"` + password, `"domain":{"name":"people"}`, `"domain":{"name":"projects"}`} {
 				if !strings.Contains(string(body), want) {
@@ -35,7 +35,7 @@ func (f *fixture) fakeKeystone() (logins *atomic.Int32) {
 			w.WriteHeader(http.StatusCreated)
 			endpoints := fmt.Sprintf(`"endpoints": [{"interface": "public", "region": "one", "url": %q}]`, f.url)
 			fmt.Fprintf(w, `{"token": {"project": {"id": %q}, "catalog": [{"type": "network", %s}, {"type": "load-balancer", %[2]s}]}}`, f.project, endpoints)
-		case r.URL.Path == "/":
+		case "/":
 			fmt.Fprint(w, `{"versions": [{"id": "v2.0", "status": "CURRENT"}]}`)
 		default:
 			if r.Method != http.MethodGet {
