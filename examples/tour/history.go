@@ -16,7 +16,7 @@ type reconcile struct {
 	completed  bool
 }
 
-// A history is the evidence for the partition's verdict.
+// A history is the evidence for the verdict on two replicas.
 type history struct {
 	mu         sync.Mutex
 	reconciles []reconcile
@@ -70,4 +70,18 @@ func (h *history) noKeyLost(keys []string) finding {
 		}
 	}
 	return finding{len(tokens) > 0, claim, fmt.Sprintf("each of %d terms finished all %d keys", len(tokens), len(keys))}
+}
+
+func (h *history) standbyFinished(leader, standby string, keys []string) finding {
+	const claim = "the standby finishes the work"
+	completed := func(replica, key string) bool {
+		return slices.ContainsFunc(h.reconciles, func(r reconcile) bool { return r.replica == replica && r.key == key && r.completed })
+	}
+	left := slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return completed(leader, key) })
+	for _, key := range left {
+		if !completed(standby, key) {
+			return finding{false, claim, "nobody finished " + key}
+		}
+	}
+	return finding{len(left) > 0, claim, fmt.Sprintf("%s left %d of %d keys undone, and %s did them", leader, len(left), len(keys), standby)}
 }

@@ -34,6 +34,39 @@ func TestTourInMemory(t *testing.T) {
 	})
 }
 
+func TestTheStandbyTakesOverFromALeaderThatStepsDown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var out testenv.Log
+		s := &stage{cluster: inMemory(), out: &out, start: time.Now()}
+		findings, err := playStepDown(t.Context(), s)
+		if err == nil {
+			err = printVerdict(&out, findings)
+		}
+		story := regexp.MustCompile(`(?s)replica-a  leads.*replica-a .*stepped down: its cloud credentials.*replica-b  leads.*replica-b  has reconciled all`)
+		// In under a second, the standby cannot have waited for the Lease to expire.
+		if err != nil || !story.MatchString(out.String()) || out.Count("leads") != 2 || s.now() > time.Second {
+			t.Errorf("%v, after %v:\n%s", err, s.now(), &out)
+		}
+	})
+}
+
+func TestVerdictFailsOnWorkThatNobodyFinished(t *testing.T) {
+	first := reconcile{replica: "a", key: "x", start: 1, end: 2, completed: true}
+	for name, test := range map[string]struct {
+		next reconcile
+		want bool
+	}{
+		"the standby finishes":   {reconcile{replica: "b", key: "y", start: 3, end: 4, completed: true}, true},
+		"the standby does not":   {reconcile{replica: "b", key: "y", start: 3, end: 4}, false},
+		"the leader does it all": {reconcile{replica: "a", key: "y", start: 3, end: 4, completed: true}, false},
+	} {
+		h := &history{reconciles: []reconcile{first, test.next}}
+		if got := h.standbyFinished("a", "b", []string{"x", "y"}); got.ok != test.want {
+			t.Errorf("%s: %+v", name, got)
+		}
+	}
+}
+
 func TestTourOnARealClusterDeletesItsNamespace(t *testing.T) {
 	plane := controlplane.Shared(t)
 	out := mustPass(t, "--kubeconfig", controlplane.Kubeconfig(t, plane.Admin))
