@@ -31,7 +31,7 @@ func main() {
 	chaos.RunIfChild()
 	flags := flag.NewFlagSet("chaos", flag.ExitOnError) // The global set has rapid's.
 	seed := flags.Uint64("seed", 0, "of the schedule; 0 picks one")
-	faults := flags.Int("faults", chaos.Round, fmt.Sprintf("how many, up to %d; each takes about three seconds", maxFaults))
+	faults := flags.Int("faults", chaos.Round, fmt.Sprintf("how many, up to %d; each takes about six seconds", maxFaults))
 	demo := flags.Bool("demo", false, "run the fixed schedule of the README's picture instead")
 	out := flags.String("out", "dist/chaos", "the directory in which each run gets one for its timeline, history and logs")
 	recheck := flags.String("recheck", "", "check and draw the history in this run's directory, instead of making one")

@@ -17,6 +17,7 @@ const (
 	NoStale     Promise = "no stale write accepted"
 	EveryKey    Promise = "every key reconciled after the faults"
 	GivesWay    Promise = "no leader keeps a key waiting"
+	FreshCache  Promise = "no term works on a cache from before it"
 	OneAddress  Promise = "one lasting address per key"
 	NoRestart   Promise = "no exit that was not asked for"
 )
@@ -96,6 +97,7 @@ func Check(h *History) *Report {
 	c.checkWrites()
 	c.checkRecoveries()
 	c.checkWaits()
+	c.checkCaches()
 	c.checkAddresses()
 	c.checkExits()
 	slices.SortStableFunc(c.Violations, func(a, b Violation) int { return a.From.Compare(b.From) })
@@ -205,6 +207,27 @@ func (c *checker) checkRecoveries() {
 		first := slices.IndexFunc(c.Writes, func(w Write) bool { return w.Accepted && w.At.After(recovery.From) })
 		if i > 0 && recovery.Replica == everyone && first >= 0 { // The first recovery is the start-up.
 			c.RecoveryTimes = append(c.RecoveryTimes, c.Writes[first].At.Sub(recovery.From))
+		}
+	}
+}
+
+// checkCaches finds terms in which a reconcile had missed a change from before the term.
+func (c *checker) checkCaches() {
+	wants := map[string][]Want{}
+	for _, want := range c.Wants {
+		wants[want.Key] = append(wants[want.Key], want)
+	}
+	reported := map[string]bool{}
+	for _, w := range c.Work {
+		began := c.byID[w.Term].From
+		mayHave, mustHave := false, false
+		for _, want := range wants[w.Key] {
+			mayHave = mayHave || !want.From.After(w.From) && (want.Gone.IsZero() || !want.Gone.Before(began))
+			mustHave = mustHave || want.Stored.Before(began) && w.From.Before(c.endOf(want))
+		}
+		if stale := w.Found && !mayHave || !w.Found && mustHave; stale && !reported[w.Term] {
+			reported[w.Term] = true
+			c.broken(FreshCache, w.Span, fmt.Sprintf("%s reconciled %s without a change from before its term", w.Term, w.Key))
 		}
 	}
 }

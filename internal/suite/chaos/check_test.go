@@ -36,7 +36,7 @@ func TestCheckerFindsEachBreachAndNoOther(t *testing.T) {
 		h.Terms[0].To = at(end)
 	}
 	lateWork := func(h *History, n int) {
-		h.Work = append(h.Work, slices.Repeat([]Work{{Span: during(14.1, 14.2), Term: "a", Key: "key"}}, n)...)
+		h.Work = append(h.Work, slices.Repeat([]Work{{Span: during(14.1, 14.2), Term: "a", Key: "key", Found: true}}, n)...)
 	}
 	// In waiting, b leads on, and reconciles a new key after some time.
 	waiting := func(h *History, wait time.Duration, faults ...Injection) {
@@ -101,6 +101,10 @@ func TestCheckerFindsEachBreachAndNoOther(t *testing.T) {
 		"a term that starts in time":             {func(h *History) { waiting(h, waitLimit); h.Work, h.Recoveries = slices.Delete(h.Work, 1, 2), nil }, nil},
 		"a term that never starts":               {func(h *History) { waiting(h, 0); h.Work, h.Recoveries = h.Work[:1], nil }, []Promise{GivesWay}},
 
+		"a key deleted during the term":   {func(h *History) { h.Wants[0].To, h.Wants[0].Gone = at(9), at(10.5) }, nil},
+		"a key deleted before the term":   {func(h *History) { h.Wants[0].To, h.Wants[0].Gone = at(8), at(9) }, []Promise{FreshCache}},
+		"a key that the cache has missed": {func(h *History) { h.Work[1].Found = false }, []Promise{FreshCache}},
+
 		"a token that falls at a restore":     {func(h *History) { restore(h, 10); h.Terms[1].Token = 3 }, nil},
 		"a token that falls after a restore":  {func(h *History) { restore(h, 0.5); h.Terms[1].Token = 3 }, []Promise{TokensRise}},
 		"a token that falls before a restore": {func(h *History) { restore(h, 15); h.Terms[1].Token = 3 }, []Promise{TokensRise}},
@@ -110,7 +114,7 @@ func TestCheckerFindsEachBreachAndNoOther(t *testing.T) {
 		}, []Promise{NoStale}},
 		"an address that changed across a restore": {func(h *History) { restore(h, 10); h.Work[0].Address = "two" }, []Promise{OneAddress}},
 		"a new address for a key that came back": {func(h *History) {
-			h.Work[0].Address, h.Wants[0].To = "two", at(5)
+			h.Work[0].Address, h.Wants[0].To, h.Wants[0].Gone = "two", at(5), at(5)
 			h.Wants = append(h.Wants, Want{Span: Span{From: at(10)}, Key: "key", Stored: at(10)})
 		}, nil},
 	} {

@@ -121,7 +121,7 @@ func (n *node) impair(faults []Fault) {
 			n.relay.HoldRequests()
 		case HoldReplies:
 			n.relay.HoldReplies()
-		case Reset:
+		case Reset, serverDown:
 			n.relay.Refuse()
 		case Slow:
 			n.relay.SlowReplies(f.latency())

@@ -23,8 +23,9 @@ type History struct {
 // restore can do either. Its end is zero if the key stayed.
 type Want struct {
 	Span
-	Key    string
-	Stored time.Time // when the cluster was known to have it
+	Key string
+	// Stored is when the cluster was known to have the key, and Gone when it was known not to.
+	Stored, Gone time.Time
 }
 
 func (h *History) endOf(w Want) time.Time {

@@ -21,8 +21,12 @@ func (r *runner) replaceKey(ctx context.Context, d *deployment) error {
 	if len(wanted) <= keys {
 		return nil
 	}
-	d.drop(wanted[0])
-	return waitFor(ctx, "a key to be deleted", func() bool { return r.environment.deleteKey(ctx, d.Operator, wanted[0]) == nil })
+	sent = time.Now()
+	err = waitFor(ctx, "a key to be deleted", func() bool { return r.environment.deleteKey(ctx, d.Operator, wanted[0]) == nil })
+	if err == nil {
+		d.drop(wanted[0], sent)
+	}
+	return err
 }
 
 func (r *runner) replaceKeys(ctx context.Context) error {
@@ -36,11 +40,11 @@ func (r *recorder) want(key string, sent time.Time) {
 	})
 }
 
-// drop records that a key is about to go.
-func (r *recorder) drop(key string) {
+// drop records that the cluster has lost a key, which it had until sent.
+func (r *recorder) drop(key string, sent time.Time) {
 	r.update(func(h *History) {
 		i := slices.IndexFunc(h.Wants, func(w Want) bool { return w.Key == key && w.To.IsZero() })
-		h.Wants[i].To = time.Now()
+		h.Wants[i].To, h.Wants[i].Gone = sent, time.Now()
 	})
 }
 

@@ -6,6 +6,10 @@ import (
 	"time"
 )
 
+// serverDown is how a restore looks to a replica. After a refused connection, unlike a
+// reset one, an informer does not list again: it watches on from a version that was erased.
+const serverDown Kind = "server down"
+
 // A backup is a copy of the cluster's storage, and the keys that are in it.
 type backup struct {
 	restore func() error
@@ -44,7 +48,7 @@ func (r *runner) restoreBackup(ctx context.Context, b backup) error {
 	defer r.lockStorage()()
 	for _, d := range r.deployments {
 		for _, replica := range d.replicas {
-			defer replica.impair(Fault{Kind: Reset})()
+			defer replica.impair(Fault{Kind: serverDown})()
 		}
 	}
 	began := time.Now()
@@ -67,7 +71,7 @@ func (r *recorder) revertKeys(restored []string) {
 	before := r.wantedKeys()
 	for _, key := range before {
 		if !slices.Contains(restored, key) {
-			r.drop(key)
+			r.drop(key, time.Now())
 		}
 	}
 	for _, key := range restored {

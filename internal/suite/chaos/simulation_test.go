@@ -27,26 +27,30 @@ var (
 // TestSimulatedSchedules runs five faults for each seed, and a final rotation for
 // every tenth. A goroutine cannot be paused, so that fault is left to real processes.
 func TestSimulatedSchedules(t *testing.T) {
-	var faults, terms, stepDowns int
+	var failed, faults, terms, stepDowns int
 	var longestWait time.Duration
 	for seed := *firstSeed; seed < *firstSeed+*schedules; seed++ {
 		r := simulate(t, Plan{Schedule: NewSchedule(seed, 5, Pause), FinalRotation: seed%10 == 0}, nil)
 		for _, v := range r.Violations {
 			t.Errorf("seed %d: %s", seed, r.Describe(v))
 		}
-		if t.Failed() {
-			t.Fatalf("repeat with -first-seed %d -schedules 1 -count 100; goroutines and jitter are not seeded", seed)
+		if len(r.Violations) > 0 {
+			failed++
+			t.Logf("repeat with -first-seed %d -schedules 1 -count 100; goroutines and jitter are not seeded", seed)
 		}
 		faults, terms = faults+r.scheduled(anyFault), terms+len(r.Terms)
 		stepDowns, longestWait = stepDowns+r.stepDowns(), max(longestWait, r.LongestWait)
 	}
-	t.Logf("%d schedules, %d faults, %d terms and %d step-downs, with no violation; the longest wait in one term was %v",
-		*schedules, faults, terms, stepDowns, longestWait)
+	t.Logf("%d of %d schedules failed; %d faults, %d terms and %d step-downs; the longest wait in one term was %v",
+		failed, *schedules, faults, terms, stepDowns, longestWait)
 }
 
 func TestALeaderThatCannotSeeItsKeysGivesWay(t *testing.T) {
 	for _, fault := range outlasting {
-		mustGiveWay(t, simulate(t, Plan{Schedule: []Burst{{fault}}, FinalRotation: true}, nil))
+		r := simulate(t, Plan{Schedule: []Burst{{fault}}}, nil)
+		if mustGiveWay(t, r); r.stepDowns() != 1 {
+			t.Errorf("%s: %d step-downs", fault.Kind, r.stepDowns())
+		}
 	}
 }
 
@@ -57,8 +61,11 @@ func mustGiveWay(t *testing.T, r *Report) {
 		t.Error(r.Describe(v))
 	}
 	fault, key := r.Faults[0], r.Wants[len(r.Wants)-1].Key
-	if !slices.ContainsFunc(r.Work, func(w Work) bool { return w.Key == key && w.Address != "" && w.To.Before(fault.To) }) {
-		t.Errorf("%s: no standby took %s over during the fault; the terms were %+v", fault.Kind, key, r.Terms)
+	tookOver := func(w Work) bool {
+		return w.Key == key && w.Address != "" && w.To.Before(fault.To) && w.Term != r.Terms[0].ID
+	}
+	if !slices.ContainsFunc(r.Work, tookOver) {
+		t.Errorf("%s: no later term reconciled %s during the fault", fault.Kind, key)
 	}
 }
 
@@ -177,6 +184,8 @@ func (m *simulatedMachine) applyFaults() {
 			m.api.LagWatches(f.For)
 		case Reset:
 			m.api.Fail(syscall.ECONNRESET)
+		case serverDown:
+			m.api.Fail(syscall.ECONNREFUSED)
 		case Slow:
 			m.api.Slow(f.latency())
 		default:

@@ -42,7 +42,7 @@ func WriteTable(out io.Writer, reports []*Report) error {
 		}
 		return "-"
 	})
-	for _, promise := range []Promise{OneTerm, NoLateStart, TokensRise, NoStale, EveryKey, GivesWay, OneAddress, NoRestart} {
+	for _, promise := range []Promise{OneTerm, NoLateStart, TokensRise, NoStale, EveryKey, GivesWay, FreshCache, OneAddress, NoRestart} {
 		count("broken: "+string(promise), func(r *Report) int { return r.Count(promise) })
 	}
 	return w.Flush()
