@@ -47,13 +47,12 @@ func (f *Follower) attempt(ctx context.Context, since time.Time) error {
 	}
 
 	began, restored := time.Now(), termcheck.HistoryOf(ctx).Restored
-	//mutant:false A cache from before a restore is not trusted.
 	suspect := c.predates(restored)
-	o := c.observe()
+	//mutant:false An informer of ours lists again after a restore.
 	if suspect && c.feed != nil {
 		f.relist(ctx, restored, errors.New("storage was restored"))
-		o = c.observe()
 	}
+	o := c.observe()
 	t, v, err := c.probe(ctx, o.progress, suspect)
 	if errors.Is(err, errAhead) && c.feed != nil {
 		f.relist(ctx, time.Now(), err)

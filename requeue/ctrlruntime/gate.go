@@ -114,7 +114,6 @@ func await(ctx context.Context, followers []follower, wait func(*cachesync.Follo
 // read calls get once the type's cache is current.
 func (g *gate) read(ctx context.Context, key typeKey, get func(context.Context) error) error {
 	followers := g.followersOf(key)
-	//mutant:false A read waits for its type's cache to be current.
 	if err := await(ctx, followers, (*cachesync.Follower).Wait); err != nil {
 		return err
 	}
