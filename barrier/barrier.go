@@ -1,7 +1,6 @@
 package barrier
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -88,7 +87,7 @@ func (b *Barrier) Err() error {
 // briefly. If ctx ends first, the error matches both ctx.Err() and [Barrier.Err].
 //
 // If ctx belongs to a leadership term and has no deadline, the leader steps down
-// after waiting for MaxClosed, or for 2m if that is not set.
+// after waiting for StepDownAfter.
 func (b *Barrier) Wait(ctx context.Context) error {
 	s := b.state.Load()
 	if s.opening != nil {
@@ -101,9 +100,8 @@ func (b *Barrier) Wait(ctx context.Context) error {
 // awaitOpening waits for the end of the closed period that s belongs to.
 func (b *Barrier) awaitOpening(ctx context.Context, s *state, stepDown bool) error {
 	//mutant:false A leader that waits at a closed barrier steps down.
-	if stepDown && termcheck.From(ctx) != nil {
+	if limit := b.cfg.StepDownAfter; stepDown && limit > 0 && termcheck.From(ctx) != nil {
 		defer termcheck.ShowWait(ctx, b.Err)()
-		limit := cmp.Or(b.cfg.MaxClosed, task.DefaultStartTimeout)
 		defer time.AfterFunc(limit, func() {
 			if err := b.Err(); err != nil {
 				termcheck.StepDown(ctx, fmt.Errorf("its work has waited for %v: %w", limit, err))

@@ -34,9 +34,13 @@ type Config struct {
 	Failures int
 
 	// MaxClosed makes [Barrier.Live] fail once the barrier has been closed for
-	// longer. By default Live never fails. It is also how long a leader waits for
-	// the barrier before it steps down, which by default is 2m.
+	// longer. By default Live never fails.
 	MaxClosed time.Duration
+
+	// StepDownAfter is how long a leader waits at the closed barrier, in Guard or
+	// Wait, before it steps down. The default is MaxClosed, or 2m without that. Make it
+	// negative, for never, if the leader has other work to do meanwhile.
+	StepDownAfter time.Duration
 
 	// StopTimeout is how long work may outlive its context, or a hook may take,
 	// before Run or a guarded function returns [ErrStuck]. The default is 30s; a
@@ -61,6 +65,7 @@ func (c *Config) complete() error {
 	c.Timeout = cmp.Or(c.Timeout, 5*time.Second)
 	c.Failures = cmp.Or(c.Failures, 3)
 	c.StopTimeout = cmp.Or(c.StopTimeout, task.DefaultStopTimeout)
+	c.StepDownAfter = cmp.Or(c.StepDownAfter, c.MaxClosed, task.DefaultStartTimeout)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	switch {
 	case c.Interval < minDuration:

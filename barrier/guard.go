@@ -18,8 +18,7 @@ import (
 // cancellation is logged and dropped, unless it is terminal. If f returns
 // unprompted, that result is returned.
 //
-// Inside a leadership term, the leader steps down after waiting for MaxClosed, or
-// for 2m if that is not set.
+// Inside a leadership term, the leader steps down after waiting for StepDownAfter.
 //
 // If f outlives its context by StopTimeout or reports stuck work of its own, or if a
 // hook takes that long, the function returns [ErrStuck]. So does every later call.

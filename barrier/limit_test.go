@@ -52,6 +52,16 @@ func TestShortClosingsCostNoTerm(t *testing.T) {
 	})
 }
 
+func TestOptionalBarrierCostsNoTerm(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := build(t, barrier.Config{MaxClosed: time.Second, StepDownAfter: -1})
+		l := testleader.Start(t, b.Guard(pass))
+		if advance(time.Hour); l.Ended() != nil || l.Status().Waiting != nil {
+			t.Errorf("%v: %+v", l.Ended(), l.Status())
+		}
+	})
+}
+
 func TestWaitWithADeadlineKeepsItsOwnLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := build(t, barrier.Config{})

@@ -10,6 +10,7 @@ package cachesync
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -19,12 +20,13 @@ import (
 // A Cache is one informer, and a way to ask the server what it should hold. It lasts
 // as long as the informer does, through any number of terms.
 type Cache struct {
-	name     string
-	informer cache.SharedInformer
-	client   cache.ListerWatcherWithContext
-	feed     *feed // nil if the informer is the caller's
-	synced   func() bool
-	small    int // smallType, except in tests
+	name      string
+	informer  cache.SharedInformer
+	client    cache.ListerWatcherWithContext
+	feed      *feed // nil if the informer is the caller's
+	synced    func() bool
+	small     int         // smallType, except in tests
+	bookmarks atomic.Bool // the server has been seen to end a short watch with one
 
 	mu      sync.Mutex
 	handled version   // the latest of the events that the store has applied

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/keelson/keelson/internal/alarm"
 	"github.com/keelson/keelson/internal/backoff"
 	"github.com/keelson/keelson/internal/termcheck"
@@ -14,6 +16,7 @@ import (
 // catchUp waits until the cache is no older than since. It returns false if ctx ends first.
 func (f *Follower) catchUp(ctx context.Context, since time.Time) bool {
 	f.mu.Lock()
+	f.catchingUp = true
 	f.usable.Store(false)
 	waiting := f.wait != nil
 	f.mu.Unlock()
@@ -26,7 +29,11 @@ func (f *Follower) catchUp(ctx context.Context, since time.Time) bool {
 			return ctx.Err() == nil
 		}
 		wait := backoff.Delay(failures, 100*time.Millisecond, 10*time.Second)
-		if excused := f.report(ctx, err); excused {
+		if failures == 1 && f.cfg.Excuse && apierrors.IsNotFound(err) { // One stray 404 must not let a stale cache pass.
+			alarm.Sleep(ctx, wait)
+			continue
+		}
+		if f.report(ctx, err); f.Excused() {
 			wait = f.timing.period
 		}
 		if errors.Is(err, errAhead) {

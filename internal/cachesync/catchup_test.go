@@ -333,6 +333,42 @@ func TestRemovedOrNeverReadableTypeIsExcused(t *testing.T) {
 	}
 }
 
+func TestOneFailedListLetsNoStaleCachePass(t *testing.T) {
+	for _, err := range []error{errUnavailable, apierrors.NewNotFound(coordinationv1.Resource("leases"), "")} {
+		synctest.Test(t, func(t *testing.T) {
+			w := newWorld(t, flavours[0]).start(true)
+			w.change(func() { w.lagging[true], w.listErr = 2*time.Second, err })
+			w.put("last-write", true)
+			testleader.Start(t, w.follow(cachesync.Config{Excuse: true}))
+			w.change(func() { w.listErr = nil })
+			if w.check(w.latest().WaitWhileListable(t.Context())); !w.matches() {
+				t.Errorf("after %v, a stale cache passed", err)
+			}
+		})
+	}
+}
+
+// controller-runtime filters the watches of metadata.
+func TestFilteredWatchLeavesNoGoroutine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) { // It fails if one is left.
+		w := newWorld(t, flavours[0]).start(false)
+		w.put("filler-0", true)
+		tracked, err := cachesync.Track("leases", w.informer, &cache.ListWatch{
+			ListWithContextFunc: w.list,
+			WatchFuncWithContext: func(context.Context, metav1.ListOptions) (watch.Interface, error) {
+				source := watch.NewFakeWithChanSize(2, false)
+				source.Error(&errUnavailable.ErrStatus)
+				source.Error(&errUnavailable.ErrStatus)
+				return watch.Filter(source, func(e watch.Event) (watch.Event, bool) { return e, true }), nil
+			},
+		})
+		w.check(err)
+		w.cache = tracked
+		w.lead()
+		w.awaitCurrent()
+	})
+}
+
 func TestCacheFromBeforeARestoreIsStale(t *testing.T) {
 	for name, writes := range map[string]int{"the server is behind it": 1, "the server has passed it": 100} {
 		t.Run(name, func(t *testing.T) {
@@ -364,8 +400,8 @@ func TestCacheFromBeforeARestoreIsStale(t *testing.T) {
 				advance(time.Minute)
 
 				if close(lead); owned {
-					if w.awaitCurrent(); !w.matches() {
-						t.Fatal("a stale cache passed")
+					if took := w.awaitCurrent(); !w.matches() || w.ordered() && took > 10*time.Second {
+						t.Fatalf("current after %v; it matches: %v", took, w.matches())
 					}
 					w.put("later", true)
 					if advance(time.Second); !w.matches() {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -34,6 +35,7 @@ type feed struct {
 	client    cache.ListerWatcherWithContext
 	streaming bool
 	onListed  func(began time.Time, v version)
+	watches   atomic.Int32 // open, or being opened; none means that the reflector is listing or backing off
 
 	mu sync.Mutex
 	feedStatus
@@ -172,6 +174,7 @@ func (f *feed) watch(ctx context.Context, opts metav1.ListOptions) (watch.Interf
 		defer f.expectAnswer()()
 		f.beginList()
 	}
+	informerStopped := ctx.Done()
 	ctx, interrupt := context.WithCancelCause(ctx)
 	f.mu.Lock()
 	f.interrupt = interrupt
@@ -186,8 +189,10 @@ func (f *feed) watch(ctx context.Context, opts metav1.ListOptions) (watch.Interf
 		return nil, errRelist
 	}
 
+	f.watches.Add(1)
 	upstream, err := f.client.WatchWithContext(ctx, opts)
 	if err != nil {
+		f.watches.Add(-1)
 		interrupted := ctx.Err() != nil
 		if interrupt(nil); interrupted {
 			return nil, errRelist
@@ -201,9 +206,10 @@ func (f *feed) watch(ctx context.Context, opts metav1.ListOptions) (watch.Interf
 	events := make(chan watch.Event)
 	proxy := watch.NewProxyWatcher(events)
 	go func() {
-		defer close(events)
+		defer stopWatch(upstream, informerStopped)
 		defer interrupt(nil)
-		defer upstream.Stop()
+		defer close(events)
+		defer f.watches.Add(-1)
 		f.forward(ctx, upstream, events, proxy.StopChan())
 	}()
 	return proxy, nil

@@ -10,9 +10,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
-	"github.com/keelson/keelson/internal/errclass"
-	"github.com/keelson/keelson/internal/termcheck"
 )
 
 // Config says how a [Follower] treats a cache that is not current.
@@ -40,23 +37,13 @@ type Follower struct {
 
 	usable atomic.Bool // reads need not wait; changed under mu
 
-	mu       sync.Mutex
-	changed  chan struct{} // closed and replaced when a wait ends, fails or reaches its limit
-	wait     *wait         // nil while nothing is known to be wrong
-	started  bool          // the cache has been current in this term
-	listFail time.Time     // when a list last failed
-	exit     error
-}
-
-// A wait is one stretch of time in which a cache is not known to be current.
-type wait struct {
-	began   time.Time
-	cause   error
-	shown   bool // in Reason and the log
-	failed  bool // a list has failed
-	overdue bool // it has lasted for the limit
-	excused bool
-	timers  []*time.Timer
+	mu         sync.Mutex
+	changed    chan struct{} // closed and replaced when a wait ends, fails or reaches its limit
+	wait       *wait         // nil while nothing is known to be wrong
+	started    bool          // the cache has been current in this term
+	catchingUp bool          // reads have to wait
+	listFail   time.Time     // when a list last failed
+	exit       error
 }
 
 // An Error says why a cache is not current.
@@ -72,7 +59,7 @@ func (e *Error) Error() string {
 // Unwrap returns the cause.
 func (e *Error) Unwrap() error { return e.cause }
 
-var errUnanswered = listError{errNoAnswer}
+var errUnanswered = errors.New("the server has not yet said what it should hold")
 
 // Follow returns a follower, to which the cache is current once it is no older than
 // this call. Nothing happens until [Follower.Run].
@@ -107,9 +94,10 @@ func (f *Follower) Wait(ctx context.Context) error {
 	return f.await(ctx, func(w *wait) bool { return w.overdue })
 }
 
-// WaitWhileListable is like Wait, but also gives up as soon as a list has failed.
+// WaitWhileListable is like Wait, but also gives up on a type that cannot be listed: at
+// once if it never has been, and otherwise when that has lasted for some seconds.
 func (f *Follower) WaitWhileListable(ctx context.Context) error {
-	return f.await(ctx, func(w *wait) bool { return w.overdue || w.failed })
+	return f.await(ctx, func(w *wait) bool { return w.overdue || w.unlistable })
 }
 
 // Usable reports whether Wait would return nil at once.
@@ -126,7 +114,7 @@ func (f *Follower) await(ctx context.Context, giveUp func(*wait) bool) error {
 	for !f.usable.Load() {
 		f.mu.Lock()
 		changed, usable := f.changed, f.usable.Load()
-		cause, over := error(errUnanswered), false
+		cause, over := errUnanswered, false
 		if f.wait != nil {
 			cause, over = f.wait.cause, giveUp(f.wait)
 		}
@@ -164,136 +152,4 @@ func (f *Follower) Reason() error {
 		return &Error{f.cache.name, w.cause}
 	}
 	return nil
-}
-
-// explain begins a wait, or brings its cause up to date.
-func (f *Follower) explain(ctx context.Context, cause error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.wait == nil {
-		w := &wait{began: time.Now()}
-		w.timers = append(w.timers, time.AfterFunc(f.timing.report, func() { f.show(ctx, w) }))
-		if f.cfg.Limit > 0 {
-			w.timers = append(w.timers, time.AfterFunc(f.cfg.Limit, func() { f.expire(ctx, w) }))
-		}
-		f.wait = w
-	}
-	f.wait.cause = cause
-}
-
-// report is explain for a failure, which shows at once. It returns whether the type is excused.
-func (f *Follower) report(ctx context.Context, err error) (excused bool) {
-	if ctx.Err() != nil {
-		return false
-	}
-	f.explain(ctx, err)
-	synced := f.cache.informer.HasSynced()
-	f.mu.Lock()
-	w := f.wait
-	w.excused = w.excused || f.cfg.Excuse && (apierrors.IsNotFound(err) || apierrors.IsForbidden(err) && !synced)
-	if excused = w.excused; excused && synced {
-		f.usable.Store(true)
-	}
-	if isListError(err) {
-		w.failed, f.listFail = true, time.Now()
-	}
-	f.announce()
-	f.mu.Unlock()
-	go f.show(ctx, w) // A logger that blocks must not keep the cache from catching up.
-	return excused
-}
-
-func (f *Follower) show(ctx context.Context, w *wait) {
-	f.mu.Lock()
-	first, cause := f.wait == w && !w.shown && !w.excused, w.cause
-	w.shown = w.shown || first
-	f.mu.Unlock()
-	if first && ctx.Err() == nil {
-		f.cfg.Log.WarnContext(ctx, "a cache is not current", "type", f.cache.name, "cause", cause)
-	}
-}
-
-// expire is called when w has lasted for the limit.
-func (f *Follower) expire(ctx context.Context, w *wait) {
-	f.mu.Lock()
-	current, cause := f.wait == w && !w.excused, w.cause
-	f.mu.Unlock()
-	if current {
-		f.giveWay(ctx, fmt.Errorf("after %v, %w", f.cfg.Limit, cause))
-	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	w.overdue = true
-	f.announce()
-}
-
-// endWait notes that the cache is current.
-func (f *Follower) endWait() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if w := f.wait; w != nil {
-		if w.stop(); w.shown {
-			go f.cfg.Log.Info("the cache is current again", "type", f.cache.name, "waited", time.Since(w.began))
-		}
-	}
-	f.wait, f.started = nil, true
-	f.usable.Store(true)
-	f.announce()
-}
-
-func (w *wait) stop() {
-	for _, timer := range w.timers {
-		timer.Stop()
-	}
-}
-
-// announce is called with the lock held.
-func (f *Follower) announce() {
-	close(f.changed)
-	f.changed = make(chan struct{})
-}
-
-// giveWay takes the next step for a cache that has stayed out of date.
-func (f *Follower) giveWay(ctx context.Context, cause error) {
-	if ctx.Err() != nil || f.cfg.Needed != nil && !f.cfg.Needed() {
-		return
-	}
-	_, elected := termcheck.From(ctx).(termcheck.Leadership)
-	recovering := f.followsOutage(ctx) && !errors.Is(cause, errAhead)
-	err := error(&Error{f.cache.name, cause})
-
-	f.mu.Lock()
-	var only string
-	switch {
-	case isListError(cause) && (elected || f.started): // A restart would meet the same answer.
-	case !elected:
-		only = "there is no elector to step down"
-		//mutant:false A caller's informer that stays out of date ends Run.
-	case f.cache.feed == nil && !recovering:
-		only = "the informer is the caller's, and cannot be rebuilt"
-	}
-	if only != "" && f.exit == nil {
-		f.exit = errclass.Terminal(fmt.Errorf("%w; %s, so the process must restart", err, only))
-	}
-	exit := f.exit
-	f.mu.Unlock()
-
-	//mutant:skip A leader whose cache stays out of date steps down.
-	termcheck.StepDown(ctx, err)
-	if exit != nil {
-		f.failure(exit)
-	}
-}
-
-// followsOutage reports whether the informer may yet recover by itself, after its backoff.
-func (f *Follower) followsOutage(ctx context.Context) bool {
-	outage := termcheck.HistoryOf(ctx).Outage
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return time.Since(outage) < f.timing.outage || time.Since(f.listFail) < f.timing.outage
-}
-
-func isListError(err error) bool {
-	_, ok := errors.AsType[listError](err)
-	return ok
 }

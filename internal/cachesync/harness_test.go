@@ -69,6 +69,9 @@ type world struct {
 	requests []time.Time
 	listed   int // objects sent in lists
 	listErr  error
+	watchErr error                  // for new watches
+	hang     bool                   // lists get no answer
+	dropping bool                   // watches deliver nothing, but end in good order
 	watches  int                    // opened so far
 	muted    int                    // watches up to this one deliver nothing more
 	lagging  map[bool]time.Duration // by whether a watch is the informer's
@@ -192,6 +195,11 @@ func (w *world) spell(version string) string {
 }
 
 func (w *world) list(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+	var hang bool
+	if w.change(func() { hang = w.hang }); hang {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.requests = append(w.requests, time.Now())
@@ -220,6 +228,10 @@ func (w *world) list(ctx context.Context, opts metav1.ListOptions) (runtime.Obje
 
 func (w *world) watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
 	opts.LabelSelector, opts.ResourceVersion = "watched=true", strings.TrimPrefix(opts.ResourceVersion, w.prefix)
+	var err error
+	if w.change(func() { err = w.watchErr }); err != nil && opts.SendInitialEvents == nil {
+		return nil, err
+	}
 	upstream, err := w.client.Leases("ns").Watch(ctx, opts)
 	if err != nil {
 		return nil, err
@@ -258,7 +270,7 @@ func (w *world) watch(ctx context.Context, opts metav1.ListOptions) (watch.Inter
 				lease.ResourceVersion = w.spell(lease.ResourceVersion)
 			}
 			w.change(func() {
-				if number > w.muted {
+				if number > w.muted && !w.dropping {
 					queued <- delivery{e, time.Now().Add(w.lagging[informers])}
 				}
 			})

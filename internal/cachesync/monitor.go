@@ -10,15 +10,20 @@ import (
 	"github.com/keelson/keelson/internal/termcheck"
 )
 
+// thoroughEvery is how many samples apart a large type is listed, on a server that
+// sends no bookmarks. Nothing else can show there that every watch has gone silent.
+const thoroughEvery = 20
+
 // monitor looks for signs that a current cache has stopped. It returns when ctx ends,
 // or the cache has to catch up again. A cache that keeps moving costs no request.
 func (f *Follower) monitor(ctx context.Context) {
 	o := f.cache.observe()
-	sampled := time.Now()
+	sampled, unlisted := time.Now(), 0
 	for alarm.Sleep(ctx, f.timing.tick) {
 		moved := o.moved
-		if o.look(); o.moved != moved && f.Reason() != nil {
+		if o.look(); o.moved != moved {
 			f.endWait()
+			unlisted = 0
 		}
 		if f.overdue() {
 			return
@@ -28,18 +33,35 @@ func (f *Follower) monitor(ctx context.Context) {
 		}
 
 		sampled = time.Now()
-		t, err := f.cache.sample(ctx, o.progress)
-		switch {
-		case errors.Is(err, errAhead):
-			f.report(ctx, err)
-			return
-		case err != nil:
-			f.report(ctx, err)
-		case t == nil || f.awaitMove(ctx, o, t):
-			f.endWait()
-		default:
+		s := f.sample(ctx, o.progress, unlisted >= thoroughEvery)
+		if unlisted++; s.listed {
+			unlisted = 0
+		}
+		if s.err != nil {
+			if f.report(ctx, s.err); errors.Is(s.err, errAhead) {
+				return
+			}
+			continue
+		}
+		if s.target != nil && !f.awaitMove(ctx, o, s) {
 			return
 		}
+		f.endWait()
+	}
+}
+
+// sample begins a wait if the server is slow to answer, since its requests may hang.
+func (f *Follower) sample(ctx context.Context, p progress, thorough bool) sample {
+	result := make(chan sample, 1)
+	go func() { result <- f.cache.sample(ctx, p, thorough) }()
+	slow := alarm.New(2 * replayTimeout)
+	defer slow.Stop()
+	select {
+	case s := <-result:
+		return s
+	case <-slow.C:
+		f.explain(ctx, listError{errNoAnswer})
+		return <-result
 	}
 }
 
@@ -49,25 +71,27 @@ func (f *Follower) overdue() bool {
 	return f.wait != nil && f.wait.overdue && !f.wait.excused
 }
 
-// awaitMove reports whether the cache reaches t, or at least moves. If not, its watch is
-// silent, and the leader gives way.
-func (f *Follower) awaitMove(ctx context.Context, o *observer, t target) bool {
+// awaitMove reports whether the cache reaches the sample's target, or at least moves. If
+// not, its watch is silent, and the leader gives way.
+func (f *Follower) awaitMove(ctx context.Context, o *observer, s sample) bool {
 	began, moved, limit := time.Now(), o.moved, f.timing.late
 	r := f.newReviver(f.timing.report)
 	if f.cache.feed != nil {
 		limit += 2 * f.timing.report // The new watch may be late too.
 	}
 	for {
-		missing := t.missing(f.cache, o.look())
+		missing := s.target.missing(f.cache, o.look())
 		if missing == "" || o.moved != moved {
 			return true
 		}
 		silent := fmt.Errorf("its watch is silent, and it still lacks %s", missing)
+		if s.watchErr != nil { // Not wrapped, since it says nothing of whether the type is excused.
+			silent = fmt.Errorf("it still lacks %s, and a new watch failed: %s", missing, s.watchErr.Error())
+		}
 		f.explain(ctx, silent)
 		//mutant:false A silent watch is acted on.
 		if time.Since(began) >= limit {
-			// Without an elector the next step is an exit, so give a backoff its time.
-			if !f.followsOutage(ctx) || termcheck.From(ctx) != nil {
+			if !f.mayBeBackingOff(ctx, s) {
 				f.giveWay(ctx, silent)
 			}
 			if f.cache.feed != nil {
@@ -79,4 +103,12 @@ func (f *Follower) awaitMove(ctx context.Context, o *observer, t target) bool {
 			return false
 		}
 	}
+}
+
+// mayBeBackingOff reports whether a silent informer may only be waiting to try again, and
+// so gets the whole limit. A watch fails after the server has restarted, for example.
+func (f *Follower) mayBeBackingOff(ctx context.Context, s sample) bool {
+	feed := f.cache.feed
+	// After an outage, a leader can step down at little cost. An exit costs more.
+	return s.watchErr != nil || feed != nil && feed.watches.Load() == 0 || termcheck.From(ctx) == nil && f.followsOutage(ctx)
 }

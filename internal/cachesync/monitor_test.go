@@ -2,15 +2,20 @@ package cachesync_test
 
 import (
 	"errors"
+	"fmt"
 	"math"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"pgregory.net/rapid"
 
 	"github.com/keelson/keelson/internal/cachesync"
 	"github.com/keelson/keelson/internal/testing/testenv"
+	"github.com/keelson/keelson/internal/testing/testleader"
 	"github.com/keelson/keelson/leader"
 )
 
@@ -150,4 +155,94 @@ func TestRestoreIsNoticedWithoutAnElector(t *testing.T) {
 			t.Errorf("logged:\n%s", &w.log)
 		}
 	})
+}
+
+func TestWatchesThatEndInGoodOrderButDeliverNothing(t *testing.T) {
+	forEach(t, func(t *testing.T, w *world, owned bool) {
+		w.put("noise", false)
+		w.start(owned).put("noise", false)
+		l := w.lead()
+		w.awaitCurrent()
+		w.change(func() { w.dropping = true })
+		w.put("missed", true)
+		within := noticeWithin
+		if w.large && !w.bookmarks {
+			within = 11*time.Minute + 10*time.Second
+		}
+		if advance(within); w.log.Count("its watch is silent") == 0 {
+			t.Fatalf("not noticed: %v", l.Ended())
+		}
+	})
+}
+
+func TestRequestsThatHangAreNoticedInTime(t *testing.T) {
+	forEach(t, func(t *testing.T, w *world, owned bool) {
+		l := w.start(owned).lead()
+		w.awaitCurrent()
+		w.change(func() { w.muted, w.hang = math.MaxInt, true })
+		if advance(noticeWithin); w.latest().Reason() == nil {
+			t.Fatal("not noticed")
+		}
+		if advance(limit); !errors.Is(l.Ended(), leader.ErrSteppedDown) || l.Returned() {
+			t.Errorf("the term ended with %v", l.Ended())
+		}
+	})
+}
+
+// After a restart, the server no longer has the informer's version, and the reflector backs off.
+func TestInformerGetsTheWholeLimitIfNewWatchesFail(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, flavours[0]).start(false)
+		run := testenv.Go(t, w.follow(cachesync.Config{}))
+		w.awaitCurrent()
+		w.change(func() { w.lagging[true], w.watchErr = 90*time.Second, apierrors.NewResourceExpired("too old") })
+		w.put("missed", true)
+		if advance(time.Minute); !strings.Contains(fmt.Sprint(w.latest().Reason()), "still lacks") || w.log.Count("too old") != 1 {
+			t.Errorf("%v\n%s", w.latest().Reason(), &w.log)
+		}
+		if advance(time.Hour); run.Returned() || w.latest().Reason() != nil {
+			t.Error(run.Stop())
+		}
+	})
+}
+
+func TestLimitComesRoundAgainWithoutAnElector(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, flavours[0]).start(false)
+		run := testenv.Go(t, w.follow(cachesync.Config{}))
+		w.awaitCurrent()
+		w.change(func() { w.listErr, w.muted = errUnavailable, math.MaxInt })
+		w.put("missed", true)
+		if advance(5 * time.Minute); run.Returned() {
+			t.Fatal(run.Wait())
+		}
+		w.change(func() { w.listErr = nil })
+		advance(2 * limit)
+		wantRestart(t, run, "still lacks")
+	})
+}
+
+func TestTypeThatComesBackBrokenIsNoLongerExcused(t *testing.T) {
+	for _, fromTheStart := range []bool{true, false} {
+		synctest.Test(t, func(t *testing.T) {
+			w := newWorld(t, flavours[0]).start(true)
+			remove := func() { w.listErr = apierrors.NewNotFound(coordinationv1.Resource("leases"), "") }
+			if fromTheStart {
+				w.change(remove)
+			}
+			l := testleader.Start(t, w.follow(cachesync.Config{Excuse: true}))
+			w.awaitCurrent()
+			w.change(remove)
+			if advance(10 * time.Minute); l.Ended() != nil || w.log.String() != "" {
+				t.Fatalf("%v\n%s", l.Ended(), &w.log)
+			}
+			w.change(func() { w.listErr = errUnavailable })
+			if advance(noticeWithin); !errors.Is(w.latest().Reason(), errUnavailable) || l.Ended() != nil {
+				t.Fatalf("%v, %v", w.latest().Reason(), l.Ended())
+			}
+			if advance(limit); !errors.Is(l.Ended(), errUnavailable) {
+				t.Errorf("the term ended with %v", l.Ended())
+			}
+		})
+	}
 }

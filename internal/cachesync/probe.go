@@ -69,19 +69,33 @@ func (c *Cache) probe(ctx context.Context, p progress, byEquality bool) (target,
 	return t, t.version, err
 }
 
-// sample returns a target for a cache that has been quiet for a while, or nil if the
-// server has nothing newer. It makes two requests, unless its own watch fails too.
-func (c *Cache) sample(ctx context.Context, p progress) (target, error) {
+// A sample is what the server says of a cache that has been quiet for a while.
+type sample struct {
+	target   target // nil if the server has nothing newer
+	err      error
+	watchErr error // why a second watch failed, if it did
+	listed   bool  // the whole type was listed
+}
+
+// sample makes two requests, unless it has to list a large type. It does that if its own
+// watch fails too, or is inconclusive and thorough is set.
+func (c *Cache) sample(ctx context.Context, p progress, thorough bool) sample {
 	h := c.replay(ctx, p.received, false, func(h history) bool { return h.end != "" })
 	if len(h.events) > 0 {
 		t := &versionTarget{version: h.end, unseen: map[string]state{}}
 		t.add(h)
-		return t, nil
+		return sample{target: t}
 	}
-	bookmark, limit := h.end != "", c.small
-	if bookmark || h.answered && c.size() > c.small {
+	limit := c.small
+	// From a server that sends bookmarks, a watch without one has delivered nothing at all.
+	if h.bookmark || h.answered && !thorough && !c.bookmarks.Load() && c.size() > c.small {
 		limit = 1 // Only to see that the type can be listed, and its version has not fallen.
 	}
+	t, err := c.listTarget(ctx, p, limit)
+	return sample{target: t, err: err, watchErr: h.err, listed: t != nil}
+}
+
+func (c *Cache) listTarget(ctx context.Context, p progress, limit int) (target, error) {
 	l, err := c.list(ctx, limit)
 	if err == nil {
 		err = c.checkNotAhead(ctx, p, l)

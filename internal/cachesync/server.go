@@ -2,6 +2,7 @@ package cachesync
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -34,6 +35,11 @@ func (e listError) Unwrap() error { return e.error }
 
 // Terminal hides a terminal cause: a later list may succeed.
 func (listError) Terminal() bool { return false }
+
+func isListError(err error) bool {
+	_, ok := errors.AsType[listError](err)
+	return ok
+}
 
 // A listing is a list in progress. It keeps only keys and versions.
 type listing struct {
@@ -115,7 +121,8 @@ type history struct {
 	from     version
 	events   []event
 	end      version // of the last event or bookmark
-	expired  bool    // the server no longer has events that old
+	bookmark bool    // there was one
+	err      error   // with which the server refused or ended the watch
 	answered bool    // the server ended the watch in good order, so it left nothing out
 }
 
@@ -138,10 +145,12 @@ func (c *Cache) replay(ctx context.Context, from version, brief bool, enough fun
 		Watch: true, ResourceVersion: string(from), AllowWatchBookmarks: true, TimeoutSeconds: new(int64(replaySeconds)),
 	})
 	if err != nil {
-		h.expired = isExpired(err)
+		if ctx.Err() == nil {
+			h.err = err
+		}
 		return h
 	}
-	defer w.Stop()
+	defer stopWatch(w, nil)
 
 	// A busy type never falls silent, but then its cache soon passes the list's version.
 	silence, opened := alarm.New(alarm.Never), time.Now()
@@ -153,10 +162,14 @@ func (c *Cache) replay(ctx context.Context, from version, brief bool, enough fun
 		select {
 		case e, open := <-w.ResultChan():
 			if !open || e.Type == watch.Error {
-				h.expired, h.answered = open && isExpired(apierrors.FromObject(e.Object)), !open && ctx.Err() == nil
+				if h.answered = !open && ctx.Err() == nil; open && ctx.Err() == nil {
+					h.err = apierrors.FromObject(e.Object)
+				}
 				return h
 			}
-			h.add(e)
+			if h.add(e); h.bookmark {
+				c.bookmarks.Store(true)
+			}
 			if brief && time.Since(opened) > 2*quiet {
 				return h
 			}
@@ -171,6 +184,7 @@ func (c *Cache) replay(ctx context.Context, from version, brief bool, enough fun
 
 func (h *history) add(e watch.Event) {
 	v := versionOf(e.Object)
+	h.bookmark = h.bookmark || e.Type == watch.Bookmark
 	if !v.passed(h.from) {
 		if e.Type == watch.Bookmark {
 			h.end = latest(h.end, v)
@@ -187,10 +201,27 @@ func (h *history) add(e watch.Event) {
 // older than the server's history, where a bookmark's is not.
 func (c *Cache) replayMissed(ctx context.Context, p progress, brief bool, enough func(history) bool) history {
 	h := c.replay(ctx, p.resume, brief, enough)
-	if h.expired && p.resume != p.received {
+	if isExpired(h.err) && p.resume != p.received {
 		return c.replay(ctx, p.received, brief, enough)
 	}
 	return h
+}
+
+// stopWatch takes what is left of a watch, since watch.Filter's goroutine would otherwise
+// wait for ever to send it. Not every watch closes its channel.
+func stopWatch(w watch.Interface, abandon <-chan struct{}) {
+	w.Stop()
+	limit := alarm.New(quiet)
+	defer limit.Stop()
+	for open := true; open; {
+		select {
+		case _, open = <-w.ResultChan():
+		case <-limit.C:
+			return
+		case <-abandon:
+			return
+		}
+	}
 }
 
 func isExpired(err error) bool { return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) }

@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -72,8 +73,9 @@ func (c *gatedCache) informer(
 	}
 	informer, err := get(ctx, withoutBlocking(opts)...)
 	if err != nil {
-		if r := runnableOf(ctx); r != nil && key != (typeKey{}) && !runtime.IsNotRegisteredError(err) {
+		if r := sourceOf(ctx); r != nil && key != (typeKey{}) && !runtime.IsNotRegisteredError(err) {
 			g.setBlocked(r, key, err) // Its CRD is missing, or discovery is down.
+			g.lapse(r, key)
 		}
 		return nil, err
 	}
@@ -86,6 +88,9 @@ func (c *gatedCache) informer(
 	}
 	if !slices.ContainsFunc(followers, follower.pending) {
 		return informer, nil
+	}
+	if shared, ok := informer.(toolscache.SharedIndexInformer); ok { // Callers assert that.
+		return pendingSharedInformer{shared, followers}, nil
 	}
 	return pendingInformer{informer, followers}, nil
 }
@@ -110,6 +115,15 @@ type pendingInformer struct {
 
 func (i pendingInformer) HasSynced() bool {
 	return i.Informer.HasSynced() && !slices.ContainsFunc(i.followers, follower.pending)
+}
+
+type pendingSharedInformer struct {
+	toolscache.SharedIndexInformer
+	followers []follower
+}
+
+func (i pendingSharedInformer) HasSynced() bool {
+	return pendingInformer{i.SharedIndexInformer, i.followers}.HasSynced()
 }
 
 func (f follower) pending() bool { return !f.Usable() && f.ctx.Err() == nil }

@@ -2,12 +2,9 @@ package ctrlruntime
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,17 +18,19 @@ import (
 // A gate holds back what uses a type until that type's cache is current. It lasts for
 // one term. Types are apart, because what uses one may be the cure for another.
 type gate struct {
-	ctx   context.Context
-	fail  context.CancelCauseFunc
-	limit time.Duration
-	log   *slog.Logger
+	ctx       context.Context
+	fail      context.CancelCauseFunc
+	limit     time.Duration
+	log       *slog.Logger
+	handedOut *sync.Map // see informers
 
 	mu        sync.RWMutex
 	followers map[typeKey][]follower // a slice is never changed in place
 	watched   map[typeKey]bool       // an informer of the type has been handed out
-	blocked   map[block]error        // Runnables that are waiting for an informer, and why
+	blocked   map[block]blockage     // Runnables that are waiting for a type
 	failure   error
 
+	following sync.WaitGroup
 	slowSetup atomic.Bool
 }
 
@@ -42,40 +41,37 @@ type follower struct {
 	stop  context.CancelFunc
 }
 
-type block struct {
-	runnable *runnable
-	key      typeKey
-}
-
-func newGate(ctx context.Context, limit time.Duration, log *slog.Logger) *gate {
-	g := &gate{limit: limit, log: log, followers: map[typeKey][]follower{}, watched: map[typeKey]bool{}, blocked: map[block]error{}}
+func newGate(ctx context.Context, limit time.Duration, log *slog.Logger, handedOut *sync.Map) *gate {
+	g := &gate{limit: limit, log: log, handedOut: handedOut, followers: map[typeKey][]follower{}, watched: map[typeKey]bool{}, blocked: map[block]blockage{}}
 	g.ctx, g.fail = context.WithCancelCause(ctx)
 	return g
 }
 
 func (g *gate) follow(key typeKey, c *cachesync.Cache) {
 	f := follower{cache: c, Follower: c.Follow(cachesync.Config{Limit: g.limit, Excuse: true, Log: g.log, Needed: func() bool {
+		_, kept := g.handedOut.Load(key)
 		g.mu.RLock()
 		defer g.mu.RUnlock()
-		return g.watched[key] && !c.Stopped()
+		return (kept || g.watched[key]) && !c.Stopped()
 	}})}
 	f.ctx, f.stop = context.WithCancel(g.ctx)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.followers[key] = append(slices.Clip(g.followers[key]), f)
-	go func() {
+	g.following.Go(func() {
 		if err := f.Run(f.ctx); err != nil {
 			g.mu.Lock()
 			g.failure = err
 			g.mu.Unlock()
 			g.fail(err)
 		}
-	}()
+	})
 }
 
 // close ends the gate's work, and returns the error with which a cache ended the term, if any.
 func (g *gate) close() error {
 	g.fail(nil)
+	g.following.Wait()
 	g.mu.RLock()
 	defer g.mu.RUnlock()
 	return g.failure
@@ -114,10 +110,18 @@ func await(ctx context.Context, followers []follower, wait func(*cachesync.Follo
 // read calls get once the type's cache is current.
 func (g *gate) read(ctx context.Context, key typeKey, get func(context.Context) error) error {
 	followers := g.followersOf(key)
+	running := len(followers) > 0 && !slices.ContainsFunc(followers, func(f follower) bool { return f.cache.Stopped() })
+	if running && !slices.ContainsFunc(followers, func(f follower) bool { return !f.Usable() }) {
+		return get(ctx)
+	}
+	if r := sourceOf(ctx); r != nil { // An event handler's read keeps its controller from starting.
+		g.setBlocked(r, key, errBehind)
+		defer g.lapse(r, key)
+	}
 	if err := await(ctx, followers, (*cachesync.Follower).Wait); err != nil {
 		return err
 	}
-	if len(followers) > 0 && !slices.ContainsFunc(followers, func(f follower) bool { return f.cache.Stopped() }) {
+	if running {
 		return get(ctx)
 	}
 
@@ -150,6 +154,7 @@ func (g *gate) watch(ctx context.Context, key typeKey, blocking bool) error {
 
 	// A controller has a CacheSyncTimeout of its own, and fails when that is up.
 	g.setBlocked(r, key, errBehind)
+	defer g.lapse(r, key)
 	err := await(ctx, followers, (*cachesync.Follower).WaitWhileListable)
 	if err != nil {
 		g.setBlocked(r, key, err)
@@ -161,79 +166,10 @@ func (g *gate) watch(ctx context.Context, key typeKey, blocking bool) error {
 	return err
 }
 
-var errBehind = errors.New("its cache has not caught up")
-
 func (g *gate) markWatched(key typeKey) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.watched[key] = true
-}
-
-// setBlocked records why r cannot have an informer yet. Nil means that it has one.
-func (g *gate) setBlocked(r *runnable, key typeKey, why error) {
-	g.mu.Lock()
-	before := g.blocked[block{r, key}]
-	switch {
-	case why == nil:
-		delete(g.blocked, block{r, key})
-	case before == nil || !errors.Is(why, errBehind):
-		g.blocked[block{r, key}] = why
-	}
-	g.mu.Unlock()
-	if isFault(why) && !isFault(before) && g.ctx.Err() == nil && reasonOf(g.followersOf(key)) == nil {
-		g.log.WarnContext(g.ctx, "waiting for a type", "runnable", r.name, "type", key.GroupKind().String(), "cause", why)
-	}
-}
-
-func isFault(why error) bool { return why != nil && !errors.Is(why, errBehind) }
-
-// blocking returns why r is waiting for an informer, or nil if it is not.
-func (g *gate) blocking(r *runnable) error {
-	for b, why := range g.blocks() {
-		if b.runnable != r {
-			continue
-		}
-		if reason := reasonOf(g.followersOf(b.key)); reason != nil {
-			return reason
-		}
-		return fmt.Errorf("%s: %w", b.key.GroupKind(), why)
-	}
-	return nil
-}
-
-func (g *gate) blocks() map[block]error {
-	g.mu.RLock()
-	defer g.mu.RUnlock()
-	return maps.Clone(g.blocked)
-}
-
-// reason returns everything that is being waited for, or nil.
-func (g *gate) reason() error {
-	var reasons []error
-	if g.slowSetup.Load() {
-		reasons = append(reasons, errSlowSetup)
-	}
-	for _, f := range g.all() {
-		if reason := f.Reason(); reason != nil {
-			reasons = append(reasons, reason)
-		}
-	}
-	for b, why := range g.blocks() {
-		if isFault(why) && reasonOf(g.followersOf(b.key)) == nil {
-			reasons = append(reasons, fmt.Errorf("%s is waiting for %s: %w", b.runnable.name, b.key.GroupKind(), why))
-		}
-	}
-	slices.SortFunc(reasons, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
-	return errors.Join(reasons...)
-}
-
-func reasonOf(followers []follower) error {
-	for _, f := range followers {
-		if reason := f.Reason(); reason != nil {
-			return reason
-		}
-	}
-	return nil
 }
 
 // maintain shows the gate's waits, and lets go of removed informers, until the term ends.

@@ -150,6 +150,13 @@ func TestSetupThatDoesNotReturnIsStuckWork(t *testing.T) {
 	})
 }
 
+func TestSetupThatDoesNotReturnAtStartUpEndsStart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		call, _ := run(t, func(manager.Manager) error { <-t.Context().Done(); return nil })
+		_ = wantResult(t, call, 2*time.Minute+setupGrace+31*time.Second, "Config.Setup", "setup_test.go")
+	})
+}
+
 func TestUnknownControllerRuntimeIsNamed(t *testing.T) {
 	if missing := missingInternals(newController()); len(missing) > 0 {
 		t.Errorf("controller-runtime has changed: %q", missing)

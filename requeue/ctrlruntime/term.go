@@ -104,13 +104,15 @@ func (g *gate) expectSetup() (returned func()) {
 // runTerm starts the leader's work at once. The gate then holds back each part of it
 // for as long as its own types need.
 func (m *electedManager) runTerm(ctx context.Context) error {
-	g := newGate(ctx, m.syncTimeout(), m.log)
+	g := newGate(ctx, m.syncTimeout(), m.log, &m.informers.handedOut)
 	m.informers.setGate(g)
-	defer m.informers.setGate(nil)
 	var maintaining sync.WaitGroup
 	maintaining.Go(func() { g.maintain(m.cacheHooks) })
 	defer maintaining.Wait()
 	err := m.work(g)
+	if !errors.Is(err, task.ErrStuck) { // What is still running stays behind the gate.
+		m.informers.setGate(nil)
+	}
 	if failure := g.close(); failure != nil && !errors.Is(err, task.ErrStuck) {
 		return failure
 	}
@@ -180,19 +182,6 @@ func (t *term) start(r manager.Runnable) {
 	t.run(r, r.Start)
 }
 
-// A runnable is what the cache knows of the Runnable that a context belongs to.
-type runnable struct {
-	name       string
-	controller bool
-}
-
-type runnableKey struct{}
-
-func runnableOf(ctx context.Context) *runnable {
-	r, _ := ctx.Value(runnableKey{}).(*runnable)
-	return r
-}
-
 func (t *term) run(r manager.Runnable, f func(context.Context) error) {
 	self := &runnable{name: describe(r), controller: isController(r)}
 	t.tasks = append(t.tasks, task.Start(context.WithValue(t.ctx, runnableKey{}, self), self.name, func(ctx context.Context) error {
@@ -204,16 +193,18 @@ func (t *term) run(r manager.Runnable, f func(context.Context) error) {
 		if blocked != nil {
 			failure = fmt.Errorf("%w: %w", failure, blocked)
 		}
-		switch {
-		case errors.Is(err, task.ErrStuck):
+		if errors.Is(err, task.ErrStuck) {
 			t.fail(failure)
 			return err
-		case (blocked != nil || isCacheError(err)) && termcheck.StepDown(ctx, failure): // A standby may have the type.
-		case t.isShared(r):
-			t.fail(fmt.Errorf("%w (Config.Setup adds this same value for every term; if it cannot start twice, build a new one)", failure))
-		default:
-			t.fail(failure)
 		}
+		if blocked != nil || isCacheError(err) { // A standby may have the type.
+			if termcheck.StepDown(ctx, failure) {
+				return nil
+			}
+		} else if t.isShared(r) {
+			failure = fmt.Errorf("%w (Config.Setup adds this same value for every term; if it cannot start twice, build a new one)", failure)
+		}
+		t.fail(failure)
 		return nil
 	}, func() bool { return true }))
 }

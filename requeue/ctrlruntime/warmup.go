@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
@@ -49,7 +50,10 @@ func (m *electedManager) warmUp(ctx context.Context) error {
 
 // dryRun calls Setup, and returns what it added without starting that.
 func (m *electedManager) dryRun(ctx context.Context) ([]manager.Runnable, error) {
-	t, err := m.newTerm(ctx, nil)
+	limited, cancel := context.WithTimeout(ctx, m.syncTimeout()+setupGrace)
+	defer cancel()
+	defer time.AfterFunc(setupGrace, func() { m.log.WarnContext(ctx, "not campaigning yet", "cause", errSlowSetup) }).Stop()
+	t, err := m.newTerm(limited, nil)
 	if err != nil {
 		return nil, err
 	}

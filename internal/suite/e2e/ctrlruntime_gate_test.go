@@ -18,6 +18,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	extensions "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/fields"
@@ -30,9 +31,11 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/keelson/keelson/internal/alarm"
 	"github.com/keelson/keelson/internal/testing/controlplane"
 	"github.com/keelson/keelson/internal/testing/testenv"
 	"github.com/keelson/keelson/leader"
@@ -178,7 +181,7 @@ func TestUnlistableTypeAffectsOnlyItsReaders(t *testing.T) {
 
 func TestLeaderWhoseControllerCannotStartGivesWay(t *testing.T) {
 	t.Parallel()
-	together(t, []string{"unavailable", "no CRD", "never readable"}, func(t *testing.T, fault string) {
+	together(t, []string{"unavailable", "no CRD", "never readable", "read by a handler", "a kept informer"}, func(t *testing.T, fault string) {
 		build := func(e *election, c *candidate) managed {
 			api, traffic := newTraffic(e.api, "configmaps")
 			setup := e.controller(nothing)
@@ -189,10 +192,31 @@ func TestLeaderWhoseControllerCannotStartGivesWay(t *testing.T) {
 				setup = func(mgr ctrl.Manager) error {
 					return ctrl.NewControllerManagedBy(mgr).Named(e.namespace).For(e.widget("v1")).Complete(reconcile.Func(nothing))
 				}
-			default:
+			case "never readable":
 				api = e.plane.Account(t, e.namespace).Config
+			case "read by a handler":
+				traffic.unavailable.Store(true)
+				_, err := e.plane.Client.CoreV1().Secrets(e.namespace).Create(t.Context(), &corev1.Secret{ObjectMeta: labelled("s", "", "yes").ObjectMeta}, metav1.CreateOptions{})
+				e.configMaps().check(err)
+				setup = func(mgr ctrl.Manager) error {
+					return ctrl.NewControllerManagedBy(mgr).Named(e.namespace).Watches(&corev1.Secret{},
+						handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []ctrl.Request {
+							for ctx.Err() == nil && mgr.GetClient().List(ctx, &corev1.ConfigMapList{}) != nil {
+								alarm.Sleep(ctx, time.Second)
+							}
+							return nil
+						})).Complete(reconcile.Func(nothing))
+				}
+			default:
+				traffic.unavailable.Store(true)
+				setup = func(ctrl.Manager) error { return nil }
 			}
-			return e.manager(api, c, setup, time.Minute, syncLimit(3*time.Second)).start()
+			m := e.manager(api, c, setup, time.Minute, syncLimit(3*time.Second))
+			if fault == "a kept informer" {
+				_, err := m.GetCache().GetInformer(t.Context(), &corev1.ConfigMap{})
+				e.configMaps().check(err)
+			}
+			return m.start()
 		}
 		e, alone := newElection(t), newElection(t)
 		e.timings = standard
@@ -253,6 +277,21 @@ func TestCacheThatIsReadDirectlyIsCurrentToo(t *testing.T) {
 			t.Error("it missed the last write")
 		}
 	})
+}
+
+func TestProbeForAnOptionalTypeIsNoWait(t *testing.T) {
+	t.Parallel()
+	e := newElection(t)
+	var m managed
+	m = e.manager(e.api, e.keelson(skipHold), func(mgr ctrl.Manager) error {
+		return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+			_, err := mgr.GetCache().GetInformer(ctx, e.widget("v1"))
+			return fmt.Errorf("missing: %v, waiting: %v", meta.IsNoMatchError(err), m.Status().Waiting != nil)
+		}))
+	}, time.Minute)
+	if err := m.start().run.Wait(); !strings.Contains(fmt.Sprint(err), "missing: true, waiting: false") {
+		t.Errorf("Start returned %v", err)
+	}
 }
 
 func TestIndexComesBackAfterRemoveInformer(t *testing.T) {
