@@ -27,6 +27,7 @@ var (
 // TestSimulatedSchedules runs five faults for each seed, and a final rotation for
 // every tenth. A goroutine cannot be paused, so that fault is left to real processes.
 func TestSimulatedSchedules(t *testing.T) {
+	t.Parallel()
 	var failed, faults, terms, stepDowns int
 	var longestWait time.Duration
 	for seed := *firstSeed; seed < *firstSeed+*schedules; seed++ {
