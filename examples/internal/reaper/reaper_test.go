@@ -96,6 +96,22 @@ func TestALeaseThatWasLiveAfterItsSupposedCloseIsKept(t *testing.T) {
 	})
 }
 
+func TestAWitnessThatTellsOfAnotherClosingRemovesNothing(t *testing.T) {
+	r, _, cluster := closedLeases(1)
+	other, witness, _ := closedLeases(1)
+	r.Witness = other.Node
+	witness.Change(func(s *fakechain.State) {
+		for id, lease := range s.Leases {
+			lease.ClosedOn--
+			s.Leases[id] = lease
+		}
+	})
+	before := len(cluster.All())
+	if expect(t.Context(), t, r, map[reaper.Verdict]int{reaper.Doubt: 1}); len(cluster.All()) != before {
+		t.Errorf("left %v", cluster.All())
+	}
+}
+
 func TestAWitnessThatHangsBoundsThePassAndHoldsBackNoOtherForever(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, _, _ := closedLeases(15)

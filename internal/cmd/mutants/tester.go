@@ -76,7 +76,8 @@ func (t tester) writeOverlay(dir string, m mutant) (string, error) {
 // goTest skips what it can of the build, which is nearly all of the cost. The
 // compiler's flags apply only to pkg, so its dependencies stay cached.
 func (t tester) goTest(ctx context.Context, pkg, overlay string) (string, error) {
-	cmd := exec.CommandContext(ctx, "go", "test", "-count=1", "-failfast", "-vet=off", "-gcflags=-N -l -dwarf=false", "-ldflags=-s -w",
+	// No examples: -failfast does not skip them, and under a fault one may wait for ever.
+	cmd := exec.CommandContext(ctx, "go", "test", "-count=1", "-failfast", "-skip=^Example", "-vet=off", "-gcflags=-N -l -dwarf=false", "-ldflags=-s -w",
 		"-timeout="+t.timeout.String(), "./"+pkg)
 	cmd.Dir = t.root
 	cmd.Env = append(cmd.Environ(), "RAPID_SEED=1", "RAPID_NOFAILFILE=true", "RAPID_SHRINKTIME=1ms")
