@@ -36,14 +36,14 @@ func (f *Follower) catchUp(ctx context.Context, since time.Time) bool {
 		if f.report(ctx, err); f.Excused() {
 			wait = f.timing.period
 		}
-		if errors.Is(err, errAhead) {
+		if errors.Is(err, errRestored) {
 			f.giveWay(ctx, err)
 		}
 		alarm.Sleep(ctx, wait)
 	}
 }
 
-// attempt gets one target, and waits for the cache to reach it, however long that takes.
+// attempt waits until the cache is current, however long that takes, or a request fails.
 func (f *Follower) attempt(ctx context.Context, since time.Time) error {
 	c := f.cache
 	if err := f.awaitFirstList(ctx); err != nil {
@@ -53,24 +53,36 @@ func (f *Follower) attempt(ctx context.Context, since time.Time) error {
 		return nil
 	}
 
-	began, restored := time.Now(), termcheck.HistoryOf(ctx).Restored
+	restored := termcheck.HistoryOf(ctx).Restored
 	suspect := c.predates(restored)
 	//mutant:false An informer of ours lists again after a restore.
 	if suspect && c.feed != nil {
-		f.relist(ctx, restored, errors.New("storage was restored"))
+		f.relist(ctx, restored, errRestored)
 	}
-	o := c.observe()
-	t, v, err := c.probe(ctx, o.progress, suspect)
-	if errors.Is(err, errAhead) && c.feed != nil {
+	err := f.check(ctx, suspect)
+	if errors.Is(err, errRestored) && c.feed != nil {
 		f.relist(ctx, time.Now(), err)
-		o = c.observe()
-		t, v, err = c.probe(ctx, o.progress, true)
+		return f.check(ctx, true)
+	}
+	return err
+}
+
+// check gets a target, and waits for the cache to reach it.
+func (f *Follower) check(ctx context.Context, byEquality bool) error {
+	c, began := f.cache, time.Now()
+	o := c.observe()
+	t, v, err := c.probe(ctx, o.progress, byEquality)
+	if err == nil {
+		err = f.reach(ctx, o, t)
 	}
 	if err != nil {
 		return err
 	}
-	if err := f.reach(ctx, o, t); err != nil {
-		return err
+	if t, ok := t.(*versionTarget); ok {
+		//mutant:false A cache that contradicts a list is stale, whatever its version.
+		if key := t.contradiction(c); key != "" {
+			return fmt.Errorf("%w: it has reached the server's version, yet differs in %q", errRestored, key)
+		}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -417,3 +417,28 @@ func TestCacheFromBeforeARestoreIsStale(t *testing.T) {
 		})
 	}
 }
+
+// The Lease's version has caught up as well, so only the list can tell.
+func TestRestoreThatNoVersionShowsIsSeenInTheList(t *testing.T) {
+	for name, test := range map[string]struct {
+		erased, after func(*world)
+	}{
+		"an erased object": {func(w *world) { w.put("erased", true) }, func(w *world) { w.put("noise", false) }},
+		"an erased change": {func(w *world) { w.put("filler-0", true) }, func(w *world) { w.put("noise", false) }},
+		"a missed object":  {func(w *world) { w.put("noise", false) }, func(w *world) { w.put("missed", true) }},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			w := newWorld(t, flavours[0])
+			restore := w.server.Backup()
+			test.erased(w)
+			w.put("filler-1", true)
+			w.start(true)
+			restore()
+			test.after(w)
+			w.put("filler-1", true)
+			if w.lead(); w.awaitCurrent() > 10*time.Second || !w.matches() {
+				t.Errorf("%s:\n%s", name, &w.log)
+			}
+		})
+	}
+}

@@ -16,7 +16,7 @@ func (f *Follower) giveWay(ctx context.Context, cause error) {
 		return
 	}
 	_, elected := termcheck.From(ctx).(termcheck.Leadership)
-	recovering := f.followsOutage(ctx) && !errors.Is(cause, errAhead)
+	recovering := f.followsOutage(ctx) && !errors.Is(cause, errRestored)
 	err := error(&Error{f.cache.name, cause})
 
 	f.mu.Lock()

@@ -38,7 +38,7 @@ func (f *Follower) monitor(ctx context.Context) {
 			unlisted = 0
 		}
 		if s.err != nil {
-			if f.report(ctx, s.err); errors.Is(s.err, errAhead) {
+			if f.report(ctx, s.err); errors.Is(s.err, errRestored) {
 				return
 			}
 			continue
@@ -109,6 +109,9 @@ func (f *Follower) awaitMove(ctx context.Context, o *observer, s sample) bool {
 // so gets the whole limit. A watch fails after the server has restarted, for example.
 func (f *Follower) mayBeBackingOff(ctx context.Context, s sample) bool {
 	feed := f.cache.feed
-	// After an outage, a leader can step down at little cost. An exit costs more.
-	return s.watchErr != nil || feed != nil && feed.watches.Load() == 0 || termcheck.From(ctx) == nil && f.followsOutage(ctx)
+	if s.watchErr != nil {
+		return true
+	}
+	// Otherwise a leader steps down, which costs little. An exit costs more.
+	return termcheck.From(ctx) == nil && (f.followsOutage(ctx) || feed != nil && feed.watches.Load() == 0)
 }

@@ -11,7 +11,7 @@ import (
 // milliseconds, where the bookmark that spares a list comes after a second or two.
 const smallType = 1250
 
-var errAhead = errors.New("it is ahead of the server, so storage was restored")
+var errRestored = errors.New("storage was restored")
 
 func (c *Cache) size() int { return len(c.informer.GetStore().ListKeys()) }
 
@@ -115,7 +115,7 @@ func (c *Cache) listTarget(ctx context.Context, p progress, limit int) (target, 
 func (c *Cache) checkNotAhead(ctx context.Context, p progress, l *listing) error {
 	//mutant:false A cache that is ahead of the server is stale.
 	if p.received.passed(l.version) && !l.unordered && (c.feed != nil || c.confirmAhead(ctx, p.received)) {
-		return fmt.Errorf("%w (its version is %s, and the server's %s)", errAhead, p.received, l.version)
+		return fmt.Errorf("%w: its version is %s, and the server's only %s", errRestored, p.received, l.version)
 	}
 	return nil
 }

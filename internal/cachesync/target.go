@@ -78,6 +78,30 @@ func (t *versionTarget) missing(c *Cache, p progress) string {
 	return ""
 }
 
+// contradiction returns a key in which a cache that has reached t differs from its list.
+// That is all there is to show a restore after which the server's version has caught up.
+func (t *versionTarget) contradiction(c *Cache) string {
+	if t.all == nil {
+		return ""
+	}
+	ours := c.feed != nil // Otherwise a filter may differ, and so explain an object on one side only.
+	for key, want := range t.all {
+		have := c.cached(key)
+		if have != want && t.version.reached(have.version) && (ours || have.version.passed(want.version)) {
+			return key
+		}
+		if ours && !have.exists && t.version.reached(c.received()) {
+			return key
+		}
+	}
+	for _, key := range c.informer.GetStore().ListKeys() {
+		if ours && !t.all[key].exists && t.version.reached(c.cached(key).version) {
+			return key
+		}
+	}
+	return ""
+}
+
 // An equalTarget is for versions that cannot be ordered: those that are not numbers,
 // and those from either side of a restore. Each key must be seen as a list showed it.
 // The cache may have gone past the first list, so later ones count too.
