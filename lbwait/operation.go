@@ -60,6 +60,7 @@ func (op *operation) await(ctx context.Context, states ...State) (State, error) 
 	for since := time.Now(); alarm.Sleep(ctx, pause); {
 		state, err := op.poll(ctx)
 		switch {
+		//mutant:true Only the state that was asked for ends a wait.
 		case err == nil && slices.Contains(states, state):
 			return state, nil
 		case err == nil:

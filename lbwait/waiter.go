@@ -77,7 +77,6 @@ func (w *Waiter) Check(ctx context.Context, id string) error {
 func (w *Waiter) Mutate(ctx context.Context, id string, change func(context.Context) error) error {
 	return w.withLock(ctx, id, change, func(ctx context.Context, op *operation) error {
 		for {
-			//mutant:skip A pending load balancer is not changed.
 			if err := op.awaitActive(ctx); err != nil {
 				return err
 			}

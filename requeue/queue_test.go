@@ -196,6 +196,9 @@ func TestNothingStartsInAnExpiredTerm(t *testing.T) {
 		run := testenv.Go(t, func(ctx context.Context) error { return q.Run(termcheck.With(ctx, term)) })
 		synctest.Wait()
 		term.expired.Store(true)
+		if advance(time.Second); !run.Returned() {
+			t.Fatal("Run has not returned")
+		}
 		if err := run.Wait(); err != nil {
 			t.Error(err)
 		}
