@@ -16,8 +16,7 @@ import (
 // A lister calls Resync or ExtraResync, for one run.
 type lister[K comparable] struct {
 	*worker[K]
-	list  func(context.Context) ([]K, error)
-	extra bool
+	list func(context.Context) ([]K, error)
 
 	// Guarded by the run's lock.
 	err    error // of the latest call
@@ -122,7 +121,7 @@ func (r *run[K]) listOnce(l *lister[K]) error {
 	}
 	if hook := r.cfg.Hooks.Resynced; hook != nil {
 		r.beginCallback(l.worker, &resyncedHook)
-		hook(Resync{Keys: len(keys), Duration: took, Err: err, Extra: l.extra})
+		hook(Resync{Keys: len(keys), Duration: took, Err: err})
 	}
 	return err
 }
@@ -156,7 +155,7 @@ func (r *run[K]) recordListed(l *lister[K], number int) {
 		number = min(r.resync.listed, r.extra.listed)
 	}
 	r.backlog.forgetUnlisted(number)
-	if l.extra {
+	if l == r.extra {
 		return
 	}
 	if r.synced.IsZero() {

@@ -90,7 +90,11 @@ func TestExtraResyncIsRetriedAlone(t *testing.T) {
 		q := build(t, config{
 			Resync: listing("cluster"), ExtraResync: failingUntil(5*time.Minute, errBroken, "cloud"),
 			Hooks: requeue.Hooks[string]{Resynced: func(r requeue.Resync) {
-				map[bool]*atomic.Int32{false: &own, true: &extra}[r.Extra].Add(1)
+				if r.Err == nil {
+					own.Add(1)
+				} else {
+					extra.Add(1)
+				}
 			}},
 		})
 		l := testleader.Start(t, q.Run)

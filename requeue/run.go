@@ -55,7 +55,7 @@ func newRun[K comparable](ctx context.Context, cfg *Config[K]) *run[K] {
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
 	r.resync = &lister[K]{worker: r.newWorker("Resync"), list: cfg.Resync}
 	if cfg.ExtraResync != nil {
-		r.extra = &lister[K]{worker: r.newWorker("ExtraResync"), list: cfg.ExtraResync, extra: true}
+		r.extra = &lister[K]{worker: r.newWorker("ExtraResync"), list: cfg.ExtraResync}
 	}
 	r.adapter.worker = r.newWorker("the check of the caches")
 	for range cfg.Workers {

@@ -41,7 +41,6 @@ type Resync struct {
 	Keys     int           // how many it listed
 	Duration time.Duration // how long the call took
 	Err      error         // its error, timeout or panic
-	Extra    bool          // it was ExtraResync
 }
 
 // Stop describes the end of a Run.

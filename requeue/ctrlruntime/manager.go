@@ -16,6 +16,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -92,7 +93,8 @@ func NewManager(restConfig *rest.Config, options manager.Options, cfg Config) (m
 		return nil, err
 	}
 	m.log = slog.New(logr.ToSlogHandler(m.GetLogger()))
-	warnOfUnknownVersion(m.log, missingInternals(newController()))
+	build, _ := debug.ReadBuildInfo() // Nil if the binary has none.
+	warnOfUnknownVersion(m.log, build, missingInternals(newController()))
 	if elect {
 		if m.cfg.Elector, err = m.newElector(cmp.Or(options.LeaderElectionConfig, restConfig), options, collectors); err != nil {
 			return nil, fmt.Errorf("ctrlruntime: from the LeaderElection options: %w", err)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -162,8 +163,11 @@ func TestUnknownControllerRuntimeIsNamed(t *testing.T) {
 		t.Errorf("controller-runtime has changed: %q", missing)
 	}
 	var log testenv.Log
-	warnOfUnknownVersion(log.Logger(), missingInternals(manager.RunnableFunc(nil)))
-	if log.Count("level=WARN") != 4 || log.Count("Controller.Do") != 1 || log.Count("version="+controllerRuntimeVersion()) != 4 {
+	build := &debug.BuildInfo{Deps: []*debug.Module{ // A test binary's own lists no modules.
+		{Path: "k8s.io/client-go", Version: "v0.1.0"}, {Path: "sigs.k8s.io/controller-runtime", Version: "v0.99.0"},
+	}}
+	warnOfUnknownVersion(log.Logger(), build, missingInternals(manager.RunnableFunc(nil)))
+	if log.Count("level=WARN") != 4 || log.Count("Controller.Do") != 1 || log.Count("version=v0.99.0") != 4 {
 		t.Error(&log)
 	}
 }

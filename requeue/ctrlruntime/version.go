@@ -42,14 +42,14 @@ func missingInternals(c manager.Runnable) (missing []string) {
 	return missing
 }
 
-func warnOfUnknownVersion(log *slog.Logger, missing []string) {
+func warnOfUnknownVersion(log *slog.Logger, build *debug.BuildInfo, missing []string) {
 	for _, what := range missing {
-		log.Warn("Keelson cannot find part of this version of controller-runtime", "version", controllerRuntimeVersion(), "missing", what)
+		log.Warn("Keelson cannot find part of this version of controller-runtime", "version", controllerRuntimeVersion(build), "missing", what)
 	}
 }
 
-func controllerRuntimeVersion() string {
-	if build, ok := debug.ReadBuildInfo(); ok {
+func controllerRuntimeVersion(build *debug.BuildInfo) string {
+	if build != nil {
 		for _, dep := range build.Deps {
 			if dep.Path == "sigs.k8s.io/controller-runtime" {
 				return cmp.Or(dep.Replace, dep).Version

@@ -175,6 +175,10 @@ func TestUnlistableTypeAffectsOnlyItsReaders(t *testing.T) {
 	if s := m.Status(); s.Token != token || !strings.Contains(fmt.Sprint(s.Waiting), "*v1.Secret") || m.log.Count("type=*v1.Secret") != 1 {
 		t.Errorf("%+v", s)
 	}
+	informer, err := m.GetCache().GetInformer(t.Context(), &corev1.Secret{}, cache.BlockUntilSynced(false))
+	if err != nil || informer.HasSynced() {
+		t.Errorf("an informer that is not current passes as synced: %v", err)
+	}
 	secrets.unavailable.Store(false)
 	testenv.Eventually(t, "it can be read again", func() bool { return read(t.Context()) == nil && m.Status().Waiting == nil })
 }
@@ -273,6 +277,11 @@ func TestCacheThatIsReadDirectlyIsCurrentToo(t *testing.T) {
 		lag.begin(t)
 		e.configMaps().create("c", "1")
 		old.stop()
+		testenv.Eventually(t, "it waits or works", func() bool { return m.Status().Waiting != nil || len(seen) > 0 })
+		again, err := m.GetCache().GetInformer(t.Context(), &corev1.ConfigMap{}, cache.BlockUntilSynced(false))
+		if _, shared := again.(toolscache.SharedIndexInformer); err != nil || !shared {
+			t.Errorf("while it catches up, the informer is a %T: %v", again, err)
+		}
 		if !testenv.Receive(t, "the Runnable", seen) {
 			t.Error("it missed the last write")
 		}

@@ -26,7 +26,6 @@ type traffic struct {
 	unavailable atomic.Bool  // new requests get a 503
 	late        atomic.Int64 // how long every watch's data is held back
 	bytes       atomic.Int64 // in all replies
-	requests    atomic.Int64
 }
 
 func newTraffic(cfg *rest.Config, resource string) (*rest.Config, *traffic) {
@@ -37,7 +36,7 @@ func newTraffic(cfg *rest.Config, resource string) (*rest.Config, *traffic) {
 			if req.Method != http.MethodGet || path.Base(req.URL.Path) != resource {
 				return next.RoundTrip(req)
 			}
-			if t.requests.Add(1); t.unavailable.Load() {
+			if t.unavailable.Load() {
 				return &http.Response{StatusCode: http.StatusServiceUnavailable, Request: req, Body: io.NopCloser(strings.NewReader("down"))}, nil
 			}
 			resp, err := next.RoundTrip(req)
