@@ -1,18 +1,28 @@
 TOOL := go tool -modfile=tools.mod
 
+# go.mod has the oldest dependencies that we support. Released binaries use the newest.
+NEWEST := -modfile=$(CURDIR)/newest.mod
+
 # Property tests are seeded, so that a run can be repeated. RAPID_SEED=0 picks at random.
 RAPID_SEED ?= 1
 export RAPID_SEED
 
-.PHONY: test lint apidiff cross dist test-release fuzz mutants mutants-mechanical chaos bench bench-micro bench-servers
+.PHONY: test test-oldest lint apidiff cross dist test-release fuzz mutants mutants-mechanical chaos bench bench-micro bench-servers
 
 # The tests on real servers mostly wait, so more of them run at once than there are cores.
+TEST = assets=$$(go run ./internal/cmd/fetch) && \
+	KUBEBUILDER_ASSETS=$$assets go test -race -count=1 -parallel=8 -timeout=20m $(TESTFLAGS)
 test:
-	assets=$$(go run ./internal/cmd/fetch) && \
-	KUBEBUILDER_ASSETS=$$assets go test -race -count=1 -parallel=8 -timeout=20m $(TESTFLAGS) ./...
+	$(TEST) $(NEWEST) ./...
+
+# The library, and the suites whose outcome depends on Kubernetes' libraries.
+test-oldest:
+	$(TEST) $$(go list ./... | grep -vE '/(examples|internal/(cmd|suite))/') \
+		./examples/kubebuilder ./internal/suite/e2e ./internal/suite/guides
 
 lint:
 	go mod tidy -diff
+	go mod tidy -diff $(NEWEST)
 	go vet -tags release ./...
 	$(TOOL) golangci-lint run ./...
 
@@ -35,14 +45,14 @@ VERSION ?= $(shell git describe --tags --always --dirty)
 dist:
 	for arch in $(ARCHS); do \
 		rm -rf "$(DIST)/linux-$$arch" && \
-		CGO_ENABLED=0 GOOS=linux GOARCH=$$arch go build -trimpath -o "$(DIST)/linux-$$arch/" \
+		CGO_ENABLED=0 GOOS=linux GOARCH=$$arch go build $(NEWEST) -trimpath -o "$(DIST)/linux-$$arch/" \
 			-ldflags '-s -w -X github.com/keelson/keelson/examples/internal/cli.version=$(VERSION)' \
 			$(APPS:%=./examples/%) || exit; \
 	done
 	cp LICENSE "$(DIST)"
 	cd "$(DIST)" && sha256sum LICENSE $(ARCHS:%=linux-%/*) >SHA256SUMS
 
-# Apart from "test", because it compiles every dependency twice more.
+# Apart from "test", because it compiles every dependency several times more.
 test-release:
 	go test -tags release -count=1 -timeout=40m $(TESTFLAGS) ./internal/suite/release
 
@@ -67,7 +77,7 @@ bench: bench-micro bench-servers
 
 bench-micro:
 	mkdir -p dist
-	go test -c -o dist/peers.test ./internal/suite/peers
+	go test $(NEWEST) -c -o dist/peers.test ./internal/suite/peers
 	for round in $$(seq $(ROUNDS)); do \
 		dist/peers.test -test.run '^$$' -test.bench '$(BENCH)' -test.benchtime 300ms || exit; \
 	done >dist/micro.txt
@@ -77,9 +87,9 @@ bench-micro:
 # These take their own samples. KEELSON_SCALE=10 makes the applications' ten times as large.
 bench-servers:
 	mkdir -p dist
-	go test ./internal/suite/peers -run Noticing -v -bench Once -benchtime 1x >dist/servers.txt
+	go test $(NEWEST) ./internal/suite/peers -run Noticing -v -bench Once -benchtime 1x >dist/servers.txt
 	assets=$$(go run ./internal/cmd/fetch) && KUBEBUILDER_ASSETS=$$assets \
-		go test -p 1 ./internal/suite/e2e ./examples/... -run '^$$' -bench . -benchtime 1x -timeout 30m >>dist/servers.txt || \
+		go test $(NEWEST) -p 1 ./internal/suite/e2e ./examples/... -run '^$$' -bench . -benchtime 1x -timeout 30m >>dist/servers.txt || \
 		{ cat dist/servers.txt; exit 1; }
 	grep 'Cluster API' dist/servers.txt
 	go run ./internal/cmd/ratios <dist/servers.txt
@@ -88,4 +98,4 @@ bench-servers:
 SEED ?= 0
 FAULTS ?= 57
 chaos:
-	go run ./internal/cmd/chaos -seed $(SEED) -faults $(FAULTS)
+	go run $(NEWEST) ./internal/cmd/chaos -seed $(SEED) -faults $(FAULTS)

@@ -106,7 +106,7 @@ func (c *client) watch(ctx context.Context, lifetime time.Duration) (watch.Inter
 		return c.current.Load().leases.Watch(ctx, metav1.ListOptions{
 			FieldSelector:   fields.OneTermEqualSelector("metadata.name", c.cfg.Name).String(),
 			ResourceVersion: "0",
-			TimeoutSeconds:  new(int64(lifetime / time.Second)),
+			TimeoutSeconds:  pointerTo(int64(lifetime / time.Second)),
 		})
 	}
 	w, err := unlessStuck(c.cfg, func() (watch.Interface, error) { return withRetryAfter(ctx, open) })

@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -246,7 +247,10 @@ func TestRelabellingKeepsNoDeadLeaderAliveAndIsPreserved(t *testing.T) {
 
 func TestCoordinatedLeaseIsLeftAlone(t *testing.T) {
 	simulate(t, func(t *testing.T, c *cluster) {
-		c.edit(func(l *coordinationv1.Lease) { l.Spec.Strategy = new(coordinationv1.OldestEmulationVersion) })
+		c.edit(func(l *coordinationv1.Lease) { 
+			strategy := coordinationv1.OldestEmulationVersion
+			l.Spec.Strategy = &strategy
+		})
 		a := c.replica().start()
 		advance(time.Hour)
 		c.wantLeader(nil)

@@ -26,7 +26,7 @@ func FuzzRecord(f *testing.F) {
 		}
 		zone := time.FixedZone("", 3600)
 		if renewed != 0 {
-			lease.Spec.RenewTime = new(metav1.NewMicroTime(time.UnixMicro(renewed).In(zone)))
+			lease.Spec.RenewTime = pointerTo(metav1.NewMicroTime(time.UnixMicro(renewed).In(zone)))
 		}
 		found, now := recordOf(lease), time.Unix(0, clock).In(zone)
 

@@ -83,7 +83,7 @@ func (r record) same(other record) bool {
 func created(namespace, name, holder string, seconds int32, now time.Time) *coordinationv1.Lease {
 	blank := record{lease: &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}}
 	lease := blank.acquired(holder, seconds, now)
-	lease.Spec.LeaseTransitions = new(int32(0))
+	lease.Spec.LeaseTransitions = pointerTo(int32(0))
 	return lease
 }
 
@@ -92,7 +92,7 @@ func (r record) acquired(holder string, seconds int32, now time.Time) *coordinat
 	lease.Spec.HolderIdentity = &holder
 	lease.Spec.AcquireTime = lease.Spec.RenewTime
 	// The server refuses a negative count, so it must not wrap around.
-	lease.Spec.LeaseTransitions = new(min(valueOf(lease.Spec.LeaseTransitions), math.MaxInt32-1) + 1)
+	lease.Spec.LeaseTransitions = pointerTo(min(valueOf(lease.Spec.LeaseTransitions), math.MaxInt32-1) + 1)
 	return lease
 }
 
@@ -112,7 +112,7 @@ func (r record) renewed(seconds int32, now time.Time) *coordinationv1.Lease {
 
 func (r record) released(now time.Time) *coordinationv1.Lease {
 	lease := r.renewed(releasedSeconds, now)
-	lease.Spec.HolderIdentity = new("")
+	lease.Spec.HolderIdentity = pointerTo("")
 	lease.Spec.AcquireTime = lease.Spec.RenewTime
 	return lease
 }
@@ -127,3 +127,5 @@ func valueOf[T any](p *T) (value T) {
 	}
 	return value
 }
+
+func pointerTo[T any](v T) *T { return &v }

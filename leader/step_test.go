@@ -41,7 +41,7 @@ func TestNextStep(t *testing.T) {
 		"coordinated": {
 			func(s *situation) {
 				lease := recordOf(heldBy("them")).released(start)
-				lease.Spec.Strategy = new(coordinationv1.OldestEmulationVersion)
+				lease.Spec.Strategy = pointerTo(coordinationv1.OldestEmulationVersion)
 				sees(s, lease)
 			},
 			at(actRead, 2), now(actStop), now(actStop),

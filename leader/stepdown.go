@@ -48,8 +48,8 @@ func (e *stepDownError) Terminal() bool { return false }
 
 // steppedDown reports whether t ended by its own StepDown.
 func (t *term) steppedDown() bool {
-	cause, ok := errors.AsType[*stepDownError](context.Cause(t.ctx))
-	return ok && cause.term == t
+	var cause *stepDownError
+	return errors.As(context.Cause(t.ctx), &cause) && cause.term == t
 }
 
 // A term that lasts this long was sound, so a step-down from it starts a new row.

@@ -71,7 +71,7 @@ func TestEitherClockEndsATerm(t *testing.T) {
 		"the wall clock was reset": {time.Hour, -time.Hour, ErrExpired},
 	} {
 		woken := newTerm(t.Context(), nil, record{}, time.Now().Add(time.Hour))
-		woken.deadline.Store(new(skewed(t, test.wall, test.monotonic)))
+		woken.deadline.Store(pointerTo(skewed(t, test.wall, test.monotonic)))
 		if err := Check(woken.ctx); !errors.Is(err, test.want) || !errors.Is(context.Cause(woken.ctx), test.want) {
 			t.Errorf("%s: got %v, want %v", name, err, test.want)
 		}

@@ -45,7 +45,7 @@ func (v *view) availableAt() time.Time {
 
 // claim notes that we are about to take the record, having waited for it.
 func (v *view) claim() {
-	v.cleared, v.holdUntil = new(v.uid()), time.Time{}
+	v.cleared, v.holdUntil = pointerTo(v.uid()), time.Time{}
 }
 
 // rewind notes that storage has gone back. Whatever the next record says, a later

@@ -43,7 +43,8 @@ type registrar struct {
 
 func register[C prometheus.Collector](r *registrar, c C) C {
 	err := r.reg.Register(c)
-	if taken, ok := errors.AsType[prometheus.AlreadyRegisteredError](err); ok {
+	var taken prometheus.AlreadyRegisteredError
+	if errors.As(err, &taken) {
 		if existing, ok := taken.ExistingCollector.(C); ok {
 			return existing
 		}

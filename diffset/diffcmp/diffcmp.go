@@ -71,9 +71,9 @@ func misleads(t reflect.Type) bool {
 	case reflect.Array:
 		return misleads(t.Elem())
 	case reflect.Struct:
-		for field := range t.Fields() {
+		for i := range t.NumField() {
 			// Unexported pointers are the type's own business, as in netip.Addr.
-			if (field.IsExported() || field.Anonymous) && misleads(field.Type) {
+			if field := t.Field(i); (field.IsExported() || field.Anonymous) && misleads(field.Type) {
 				return true
 			}
 		}

@@ -2,7 +2,8 @@
 FROM --platform=$BUILDPLATFORM golang:1.26 AS build
 ARG TARGETOS TARGETARCH VERSION
 WORKDIR /src
-COPY go.mod go.sum ./
+ENV GOFLAGS=-modfile=newest.mod
+COPY go.mod newest.mod newest.sum ./
 RUN go mod download
 COPY . .
 RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath -o /main \

@@ -10,6 +10,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/keelson/keelson/internal/testing/controlplane"
 	"github.com/keelson/keelson/internal/testing/crds"
@@ -126,7 +127,7 @@ func TestServicesThatChangeAndShare(t *testing.T) {
 	w.moved(v4, nodeB)
 	w.moved(v6, nodeB)
 
-	byHand := func(ip int64) { w.Edit(ip, func(ip *schema.FloatingIP) { ip.Server = new(w.servers[nodeA]) }) }
+	byHand := func(ip int64) { w.Edit(ip, func(ip *schema.FloatingIP) { ip.Server = ptr.To(w.servers[nodeA]) }) }
 	byHand(v4)
 	w.reaches(v4, nodeB)
 

@@ -8,6 +8,8 @@ import (
 	"syscall"
 	"testing"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/hetznercloud/hcloud-go/v2/hcloud/schema"
 
 	"github.com/keelson/keelson/internal/testing/apptest"
@@ -38,7 +40,7 @@ func TestAHungActionHoldsUpNoOtherAddress(t *testing.T) {
 func TestAnActionThatLandsAfterItsTimeoutIsUndone(t *testing.T) {
 	inEachVariant(t, func(_ *testing.T, w *world) {
 		first, second := w.AddIP(ip10, nil), w.AddIP(ip11, nil)
-		w.Edit(first, func(ip *schema.FloatingIP) { ip.Server = new(w.servers[nodeA]) })
+		w.Edit(first, func(ip *schema.FloatingIP) { ip.Server = ptr.To(w.servers[nodeA]) })
 		release := w.Hold(first)
 		w.service("first", ip10)
 		w.pods("first", nodeA, nodeC)
@@ -166,7 +168,7 @@ func TestAStandbyTakesOverFromALeaderFrozenMidAssign(t *testing.T) {
 	w := newBareWorld(t, "lenient")
 	w.grantManifests("nodes")
 	moving, waiting := w.AddIP(ip12, nil), w.AddIP(ip11, nil)
-	w.Edit(moving, func(ip *schema.FloatingIP) { ip.Server = new(w.servers[nodeB]) })
+	w.Edit(moving, func(ip *schema.FloatingIP) { ip.Server = ptr.To(w.servers[nodeB]) })
 	release := w.Hold(moving)
 	w.service("moving", ip12)
 	w.pods("moving", nodeA, nodeB)

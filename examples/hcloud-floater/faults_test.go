@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"testing"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/hetznercloud/hcloud-go/v2/hcloud/schema"
 
 	"github.com/keelson/keelson/internal/testing/apptest/faults"
@@ -22,7 +24,7 @@ func TestKillsAndOutagesSendNoAddressAstray(t *testing.T) {
 	w.grantManifests("nodes")
 	w.LiftLimits()
 	steady, bystander := w.AddIP(ip10, nil), w.AddIP(ip11, nil)
-	w.Edit(steady, func(ip *schema.FloatingIP) { ip.Server = new(w.servers[nodeA]) })
+	w.Edit(steady, func(ip *schema.FloatingIP) { ip.Server = ptr.To(w.servers[nodeA]) })
 	w.service("steady", ip10)
 	w.pods("steady", nodeA)
 

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/keelson/keelson/internal/testing/apptest"
 	"github.com/keelson/keelson/internal/testing/controlplane"
@@ -174,7 +175,7 @@ func (w *world) service(name string, addresses ...string) {
 	w.tb.Helper()
 	w.must(w.core.Services(w.ns).Create(w.tb.Context(), &corev1.Service{ObjectMeta: w.meta(name), Spec: corev1.ServiceSpec{
 		Type: corev1.ServiceTypeLoadBalancer, Selector: map[string]string{"app": name},
-		Ports: []corev1.ServicePort{{Port: 80}}, AllocateLoadBalancerNodePorts: new(false),
+		Ports: []corev1.ServicePort{{Port: 80}}, AllocateLoadBalancerNodePorts: ptr.To(false),
 	}}, metav1.CreateOptions{}))
 	w.hold(name, addresses...)
 }

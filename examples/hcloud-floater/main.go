@@ -95,7 +95,8 @@ func run(ctx context.Context, cmd *cli.Command, o *options, args []string) (err 
 		return err
 	}
 	err = a.op.Run(ctx, deps, deps.Guard(a.serve))
-	if rejected, ok := errors.AsType[*rejectedError](context.Cause(ctx)); ok {
+	var rejected *rejectedError
+	if errors.As(context.Cause(ctx), &rejected) {
 		return errors.Join(rejected, err)
 	}
 	return err

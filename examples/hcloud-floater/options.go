@@ -112,7 +112,8 @@ func readToken(path string) (string, error) {
 		text, err = io.ReadAll(io.LimitReader(file, maxToken+1))
 		_ = file.Close() // It was only read.
 	}
-	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
+	var pathErr *os.PathError
+	if errors.As(err, &pathErr) {
 		return "", pathErr.Err // The path may be the token itself, given by mistake.
 	}
 	token := strings.TrimSpace(string(text))

@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
 	"pgregory.net/rapid"
 )
 
@@ -152,9 +153,9 @@ func TestDigests(t *testing.T) {
 	}
 
 	usable := digestSlice(&discoveryv1.EndpointSlice{Endpoints: []discoveryv1.Endpoint{
-		{NodeName: new(nodeA)},
-		{NodeName: new(nodeB), Conditions: discoveryv1.EndpointConditions{Ready: new(false), Serving: new(true)}},
-		{NodeName: new(nodeC), Conditions: discoveryv1.EndpointConditions{Ready: new(false)}},
+		{NodeName: ptr.To(nodeA)},
+		{NodeName: ptr.To(nodeB), Conditions: discoveryv1.EndpointConditions{Ready: ptr.To(false), Serving: ptr.To(true)}},
+		{NodeName: ptr.To(nodeC), Conditions: discoveryv1.EndpointConditions{Ready: ptr.To(false)}},
 	}}).nodes
 	if slices.Sort(usable); !slices.Equal(usable, allNodes[:2]) {
 		t.Errorf("usable: %v", usable)

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/pager"
+	"k8s.io/utils/ptr"
 
 	"github.com/keelson/keelson/internal/testing/fakehcloud"
 )
@@ -198,7 +199,7 @@ func TestOnlyRepeatedRefusalsGiveUpAResource(t *testing.T) {
 		"wwr":     {503, 503, 200},
 		"www-r":   {503, 503, 503, 503, 200},
 	} {
-		c := &cluster{options: &options{syncInterval: new(time.Hour)}, refusals: map[string]int{}}
+		c := &cluster{options: &options{syncInterval: ptr.To(time.Hour)}, refusals: map[string]int{}}
 		got, now := "", time.Now()
 		for _, status := range statuses {
 			var err error

@@ -49,7 +49,8 @@ func (r *round) move(ctx context.Context, id, server, nodeName string) error {
 		return err
 	}
 	r.failed.err = err
-	if later, ok := errors.AsType[delayer](err); ok {
+	var later delayer
+	if errors.As(err, &later) {
 		r.failed.notBefore = time.Now().Add(later.RetryAfter())
 		return err
 	}

@@ -2,7 +2,8 @@
 #   docker build -f examples/ip-operator/Dockerfile -t ip-operator .
 FROM golang:1.26 AS build
 WORKDIR /src
-COPY go.mod go.sum ./
+ENV GOFLAGS=-modfile=newest.mod
+COPY go.mod newest.mod newest.sum ./
 RUN go mod download
 COPY . .
 ARG VERSION

@@ -112,7 +112,8 @@ func claimErrors(f requeue.Failure) (found []*claimError) {
 	var joined interface{ Unwrap() []error }
 	if errors.As(f.Err, &joined) {
 		for _, err := range joined.Unwrap() {
-			if failure, ok := errors.AsType[*claimError](err); ok {
+			var failure *claimError
+			if errors.As(err, &failure) {
 				found = append(found, failure)
 			}
 		}

@@ -100,7 +100,7 @@ func (a *app) runSession(process, ctx context.Context) error {
 
 	stop := caches.Start(ctx, claims, services)
 	defer stop()
-	if !cache.WaitFor(ctx, "", claims.HasSyncedChecker(), services.HasSyncedChecker()) {
+	if !cache.WaitForCacheSync(ctx.Done(), claims.HasSynced, services.HasSynced) {
 		return nil
 	}
 	a.session.Store(s)

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -80,9 +82,9 @@ func (c *cluster) start(stock bool) *replica {
 	r := &replica{relay: cable, probes: apptest.Address(c.t)}
 	options := ctrl.Options{
 		LeaderElection: true, LeaderElectionNamespace: c.namespace, LeaderElectionID: "lease", LeaderElectionReleaseOnCancel: true,
-		LeaseDuration: new(8 * time.Second), RenewDeadline: new(6 * time.Second), RetryPeriod: new(500 * time.Millisecond),
+		LeaseDuration: ptr.To(8 * time.Second), RenewDeadline: ptr.To(6 * time.Second), RetryPeriod: ptr.To(500 * time.Millisecond),
 		HealthProbeBindAddress: r.probes, Metrics: metricsserver.Options{BindAddress: "0"},
-		Controller: config.Controller{SkipNameValidation: new(true)}, // Both replicas are in this process.
+		Controller: config.Controller{SkipNameValidation: ptr.To(true)}, // Both replicas are in this process.
 		Cache: cache.Options{
 			DefaultNamespaces: map[string]cache.Config{c.namespace: {}},
 			NewInformer: func(lw toolscache.ListerWatcher, obj apiruntime.Object, d time.Duration, i toolscache.Indexers) toolscache.SharedIndexInformer {

@@ -1,7 +1,8 @@
 # From the repository's root: docker build -f examples/lease-reaper/Dockerfile -t lease-reaper .
 FROM golang:1.26 AS build
 WORKDIR /src
-COPY go.mod go.sum ./
+ENV GOFLAGS=-modfile=newest.mod
+COPY go.mod newest.mod newest.sum ./
 RUN go mod download
 COPY . .
 RUN CGO_ENABLED=0 go build -trimpath -o /lease-reaper ./examples/lease-reaper

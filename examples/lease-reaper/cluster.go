@@ -186,8 +186,8 @@ func (c *cluster) Removed(ctx context.Context, o reaper.Object) (bool, error) {
 
 // absent tells a missing object from the 404 of a proxy, or of a version that is no longer served.
 func absent(err error, o reaper.Object) bool {
-	status, ok := errors.AsType[*apierrors.StatusError](err)
-	return ok && apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) &&
+	var status *apierrors.StatusError
+	return errors.As(err, &status) && apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) &&
 		status.ErrStatus.Details != nil && status.ErrStatus.Details.Name == o.Name
 }
 

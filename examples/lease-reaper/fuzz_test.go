@@ -4,6 +4,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"k8s.io/utils/ptr"
 )
 
 // FuzzNodeURL checks that neither a refusal nor a node's name repeats the password in a URL.
@@ -16,7 +18,7 @@ func FuzzNodeURL(f *testing.F) {
 		if strings.Contains(before+after, password) {
 			return
 		}
-		o := options{maxBlockAge: new(time.Minute), timeout: new(time.Second)}
+		o := options{maxBlockAge: ptr.To(time.Minute), timeout: ptr.To(time.Second)}
 		client, err := o.client("--", before+"user:"+password+"@"+after, "")
 		if err != nil {
 			if strings.Contains(err.Error(), password) || !strings.HasPrefix(err.Error(), "--node: ") {

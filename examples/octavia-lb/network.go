@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"strings"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/external"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/networks"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
@@ -26,7 +28,7 @@ func (a *app) resolve(ctx context.Context) (p placement, err error) {
 	p.address = a.vipAddress
 	if a.externalNetwork != "" {
 		ref := parseRef("--external-network", a.externalNetwork)
-		pager := networks.List(a.networkAPI, external.ListOptsExt{ListOptsBuilder: networks.ListOpts{ID: ref.id, Name: ref.name}, External: new(true)})
+		pager := networks.List(a.networkAPI, external.ListOptsExt{ListOptsBuilder: networks.ListOpts{ID: ref.id, Name: ref.name}, External: ptr.To(true)})
 		found, err := listAll(ctx, pager, networks.ExtractNetworks, func(n networks.Network) (string, bool) { return ref.matches(n.ID, n.Name) })
 		if err := ref.one("external network", len(found), err); err != nil {
 			return p, err

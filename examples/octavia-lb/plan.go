@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/listeners"
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/monitors"
@@ -102,7 +104,7 @@ func (p *planner) updateListener(l listeners.Listener) {
 		have = l.AllowedCIDRs // Then it differs, and is overwritten.
 	}
 	update := func(ctx context.Context) error {
-		return listeners.Update(ctx, p.api, l.ID, listeners.UpdateOpts{AllowedCIDRs: new(append([]string{}, p.cidrs...))}).Err
+		return listeners.Update(ctx, p.api, l.ID, listeners.UpdateOpts{AllowedCIDRs: ptr.To(append([]string{}, p.cidrs...))}).Err
 	}
 	if changes := diffset.Diff(have, p.cidrs); len(p.cidrs) == 0 && !changes.Empty() {
 		add(&p.listeners, l.ID, update, "open port %d to anyone: %v", l.ProtocolPort, changes)

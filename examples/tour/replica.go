@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/keelson/keelson/leader"
 )
 
@@ -71,7 +73,7 @@ func (r *replica) reconciledAll() bool { return r.finished.Load() }
 
 // Write keeps the replica's last warning, to explain a scene that fails.
 func (r *replica) Write(line []byte) (int, error) {
-	r.lastWarning.Store(new(strings.TrimSpace(string(line))))
+	r.lastWarning.Store(ptr.To(strings.TrimSpace(string(line))))
 	return len(line), nil
 }
 

@@ -28,8 +28,8 @@ func (p *Provider) classify(err error, resp *http.Response) error {
 		// Hetzner's message has been seen to quote the token.
 		return errclass.Retry(hcloud.Error{Code: hcloud.ErrorCodeRateLimitExceeded, Message: "the Hetzner project is over its rate limit"}, refill())
 	}
-	original, ok := errors.AsType[hcloud.Error](err)
-	if !ok {
+	var original hcloud.Error
+	if !errors.As(err, &original) {
 		return err
 	}
 	reply := hcloud.Error{Code: hcloud.ErrorCode(p.redact(string(original.Code))), Message: p.redact(original.Message)}

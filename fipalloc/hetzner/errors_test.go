@@ -71,7 +71,8 @@ func TestErrorsHoldNoTextOfTheToken(t *testing.T) {
 		_, rejected := p.ips.List(t.Context(), fipalloc.Filter{})
 		p.expect(rejected, fipalloc.ErrForbidden, "unauthorized")
 		for _, err := range []error{limited, rejected} {
-			inner, ok := errors.AsType[hcloud.Error](err)
+			var inner hcloud.Error
+			ok := errors.As(err, &inner)
 			if listAll := fmt.Sprintf("%v %#v", err, inner); !ok || inner.Response() != nil || strings.Contains(listAll, fakehcloud.Token[4:12]) {
 				t.Error(listAll)
 			}

@@ -155,7 +155,8 @@ func (w *world) put(name string, watched bool) {
 	if err != nil {
 		lease = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name}}
 	}
-	lease.Labels, lease.Spec.HolderIdentity = map[string]string{"watched": fmt.Sprint(watched)}, new("after "+lease.ResourceVersion)
+	holder := "after " + lease.ResourceVersion
+	lease.Labels, lease.Spec.HolderIdentity = map[string]string{"watched": fmt.Sprint(watched)}, &holder
 	_, err = leases.Update(context.Background(), lease, metav1.UpdateOptions{})
 	w.check(err)
 }

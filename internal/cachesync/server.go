@@ -37,8 +37,7 @@ func (e listError) Unwrap() error { return e.error }
 func (listError) Terminal() bool { return false }
 
 func isListError(err error) bool {
-	_, ok := errors.AsType[listError](err)
-	return ok
+	return errors.As(err, new(listError))
 }
 
 // A listing is a list in progress. It keeps only keys and versions.
@@ -141,8 +140,9 @@ func (c *Cache) replay(ctx context.Context, from version, brief bool, enough fun
 	}
 	ctx, cancel := context.WithTimeout(ctx, replayTimeout)
 	defer cancel()
+	seconds := int64(replaySeconds)
 	w, err := c.client.WatchWithContext(ctx, metav1.ListOptions{
-		Watch: true, ResourceVersion: string(from), AllowWatchBookmarks: true, TimeoutSeconds: new(int64(replaySeconds)),
+		Watch: true, ResourceVersion: string(from), AllowWatchBookmarks: true, TimeoutSeconds: &seconds,
 	})
 	if err != nil {
 		if ctx.Err() == nil {

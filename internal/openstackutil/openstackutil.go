@@ -27,7 +27,8 @@ func ID(id string) (string, error) {
 
 // Reply returns the HTTP reply behind err. Its code is 0 if there was none.
 func Reply(err error) (code int, body []byte) {
-	reply, _ := errors.AsType[gophercloud.ErrUnexpectedResponseCode](err)
+	var reply gophercloud.ErrUnexpectedResponseCode
+	errors.As(err, &reply)
 	return reply.Actual, reply.Body
 }
 

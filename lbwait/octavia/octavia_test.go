@@ -107,7 +107,8 @@ func TestChildInErrorIsFoundAtAnyDepth(t *testing.T) {
 	err := providerAnswering(t, http.StatusOK, `{"statuses": {"loadbalancer": {"id": "lb", "provisioning_status": "ACTIVE",
 		"listeners": [{"id": "l", "provisioning_status": "ACTIVE", "pools": [{"id": "p", "provisioning_status": "ACTIVE",
 		"members": [{"id": "m", "provisioning_status": "ERROR"}]}]}]}}}`).CheckChildren(t.Context(), "lb")
-	child, ok := errors.AsType[*octavia.ChildError](err)
+	var child *octavia.ChildError
+	ok := errors.As(err, &child)
 	if !ok || *child != (octavia.ChildError{Kind: "member", ID: "m", Status: "ERROR"}) || errors.Is(err, lbwait.ErrPending) {
 		t.Errorf("got %v", err)
 	}

@@ -162,7 +162,8 @@ var queueGauges = sync.OnceValue(func() (gauges []*prometheus.GaugeVec) {
 			"Large values indicate stuck threads. One can deduce the number of stuck threads by observing the rate at which this increases.", nil},
 	} {
 		twin := prometheus.NewGaugeVec(prometheus.GaugeOpts{Subsystem: "workqueue", Name: g.name, Help: g.help}, append(g.labels, "name", "controller"))
-		if taken, ok := errors.AsType[prometheus.AlreadyRegisteredError](ctrlmetrics.Registry.Register(twin)); ok {
+		var taken prometheus.AlreadyRegisteredError
+		if errors.As(ctrlmetrics.Registry.Register(twin), &taken) {
 			if gauge, ok := taken.ExistingCollector.(*prometheus.GaugeVec); ok {
 				gauges = append(gauges, gauge)
 			}

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -32,7 +33,7 @@ func (expiredTerm) Check() error { return errors.New("expired") }
 func TestControllerStartsNothingInAnExpiredTerm(t *testing.T) {
 	calls := 0
 	c, err := controller.NewUnmanaged("name", controller.Options{
-		SkipNameValidation: new(true),
+		SkipNameValidation: ptr.To(true),
 		Reconciler: reconcile.Func(func(context.Context, reconcile.Request) (reconcile.Result, error) {
 			calls++
 			return reconcile.Result{}, nil
@@ -53,7 +54,7 @@ func TestControllerStartsNothingInAnExpiredTerm(t *testing.T) {
 }
 
 func TestWatchedTypesAreFoundWithoutStartingASource(t *testing.T) {
-	c, err := controller.NewUnmanaged("name", controller.Options{SkipNameValidation: new(true), Reconciler: reconcile.Func(nil)})
+	c, err := controller.NewUnmanaged("name", controller.Options{SkipNameValidation: ptr.To(true), Reconciler: reconcile.Func(nil)})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -102,7 +103,7 @@ func TestNewManagerNamesWhatIsWrong(t *testing.T) {
 	}{
 		"Config.Setup":  {},
 		"Name is requ":  {manager.Options{LeaderElection: true}, setup},
-		"RenewDeadline": {manager.Options{LeaderElection: true, LeaderElectionID: "a", LeaderElectionNamespace: "b", RenewDeadline: new(16 * time.Second)}, setup},
+		"RenewDeadline": {manager.Options{LeaderElection: true, LeaderElectionID: "a", LeaderElectionNamespace: "b", RenewDeadline: ptr.To(16 * time.Second)}, setup},
 	} {
 		if _, err := NewManager(&rest.Config{Host: "127.0.0.1:1"}, test.options, test.cfg); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/event"
@@ -35,7 +36,7 @@ func run(t *testing.T, setup func(manager.Manager) error) (*testenv.Call, *leade
 		t.Fatal(err)
 	}
 	options := manager.Options{Metrics: metricsserver.Options{BindAddress: "0"}}
-	options.Controller.SkipNameValidation = new(true)
+	options.Controller.SkipNameValidation = ptr.To(true)
 	mgr, err := NewManager(&rest.Config{Host: "server.invalid"}, options, Config{Setup: setup, Elector: elector})
 	if err != nil {
 		t.Fatal(err)

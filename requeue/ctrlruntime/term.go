@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/utils/ptr"
+
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
@@ -210,8 +212,7 @@ func (t *term) run(r manager.Runnable, f func(context.Context) error) {
 }
 
 func isCacheError(err error) bool {
-	_, ok := errors.AsType[*cachesync.Error](err)
-	return ok
+	return errors.As(err, new(*cachesync.Error))
 }
 
 func (t *term) fail(err error) {
@@ -256,7 +257,7 @@ func (t *term) GetFieldIndexer() client.FieldIndexer { return t.cache }
 func (t *term) GetControllerOptions() config.Controller {
 	options := t.Manager.GetControllerOptions()
 	if !t.first { // The names were checked then, and stay taken.
-		options.SkipNameValidation = new(true)
+		options.SkipNameValidation = ptr.To(true)
 	}
 	return options
 }

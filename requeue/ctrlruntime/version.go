@@ -5,6 +5,8 @@ import (
 	"log/slog"
 	"runtime/debug"
 
+	"k8s.io/utils/ptr"
+
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
@@ -16,7 +18,7 @@ import (
 // newController returns a controller that is never started, with a source of each kind
 // that controller.go looks for. It returns nil if controller-runtime refuses that.
 func newController() manager.Runnable {
-	c, err := controller.NewUnmanaged("keelson", controller.Options{SkipNameValidation: new(true), Reconciler: reconcile.Func(nil)})
+	c, err := controller.NewUnmanaged("keelson", controller.Options{SkipNameValidation: ptr.To(true), Reconciler: reconcile.Func(nil)})
 	if err != nil || c.Watch(source.Kind[client.Object](&termCache{}, &corev1.Pod{}, nil)) != nil || c.Watch(source.Channel[client.Object](nil, nil)) != nil {
 		return nil
 	}

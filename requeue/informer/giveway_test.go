@@ -156,7 +156,7 @@ func TestFakeClientsetWorks(t *testing.T) {
 			lw := &cache.ListWatch{WatchFuncWithContext: client.Watch, ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
 				return client.List(ctx, opts)
 			}}
-			shared := cache.NewSharedInformer(cache.ToListWatcherWithWatchListSemantics(lw, fake.NewClientset()), &corev1.ConfigMap{}, 0)
+			shared := cache.NewSharedInformer(plainLists{lw}, &corev1.ConfigMap{}, 0)
 			f := newFixture(t, requeue.Config[cache.ObjectName]{}, shared, informer.Watch(shared, client, informer.Self))
 			create("b")
 			advance(time.Second)
@@ -169,3 +169,8 @@ func TestFakeClientsetWorks(t *testing.T) {
 		})
 	}
 }
+
+// plainLists tells client-go that a fake cannot stream a list.
+type plainLists struct{ *cache.ListWatch }
+
+func (plainLists) IsWatchListSemanticsUnSupported() bool { return true }

@@ -123,7 +123,8 @@ func (l link) exchange(ctx context.Context, target *url.URL, body []byte, limit 
 }
 
 func withoutURL(err error) error {
-	if wrapper, ok := errors.AsType[*url.Error](err); ok {
+	var wrapper *url.Error
+	if errors.As(err, &wrapper) {
 		return wrapper.Err
 	}
 	return err

@@ -40,8 +40,7 @@ func newBreaker() *gobreaker.CircuitBreaker[struct{}] {
 		ReadyToTrip: func(c gobreaker.Counts) bool { return c.ConsecutiveFailures >= tripAfter },
 		IsExcluded:  func(err error) bool { return errors.Is(err, context.Canceled) },
 		IsSuccessful: func(err error) bool {
-			_, outage := errors.AsType[outageError](err)
-			return !outage
+			return !errors.As(err, new(outageError))
 		},
 	})
 }

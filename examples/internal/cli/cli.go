@@ -85,7 +85,7 @@ func (c *Command) Execute(ctx context.Context, args []string, run func(ctx conte
 	if err == nil {
 		return 0
 	}
-	if _, bad := errors.AsType[*usageError](err); bad {
+	if errors.As(err, new(*usageError)) {
 		fmt.Fprintf(c.Stderr, "%s: %s (see --help)\n", c.name, Printable(err.Error()))
 		return 2
 	}
@@ -113,7 +113,7 @@ func (c *Command) parse(args []string) error {
 	if err != nil {
 		// The message may repeat a mistyped flag whole, and its value may be a secret.
 		flagValue := finalValue
-		if _, quoted := errors.AsType[*pflag.InvalidValueError](err); quoted {
+		if errors.As(err, new(*pflag.InvalidValueError)) {
 			flagValue = quotedValue
 		}
 		return asUsage(errors.New(flagValue.ReplaceAllString(err.Error(), "$1=...")))

@@ -56,7 +56,7 @@ func (t tester) try(ctx context.Context, m mutant) (v verdict, evidence string, 
 		return "", "", err
 	}
 	output, err := t.goTest(ctx, m.pkg(), overlay)
-	if _, exited := errors.AsType[*exec.ExitError](err); ctx.Err() != nil || err != nil && !exited {
+	if ctx.Err() != nil || err != nil && !errors.As(err, new(*exec.ExitError)) {
 		return "", "", errors.Join(ctx.Err(), err)
 	}
 	v, evidence = judge(output, err == nil)

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -110,7 +111,7 @@ func (e *election) operator(a adapter, api *rest.Config, c *candidate) *operator
 	return o
 }
 
-func anyName(options *ctrl.Options) { options.Controller.SkipNameValidation = new(true) }
+func anyName(options *ctrl.Options) { options.Controller.SkipNameValidation = ptr.To(true) }
 
 func (o *operator) states() []string {
 	o.mu.Lock()

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	typedv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/keelson/keelson/internal/testing/controlplane"
 	"github.com/keelson/keelson/internal/testing/testenv"
@@ -87,8 +88,8 @@ var leaseContract = map[string]func(leaseAPI){
 	"invalid Leases are refused": func(a leaseAPI) {
 		for _, spoil := range []func(*coordinationv1.Lease){
 			func(l *coordinationv1.Lease) { l.Name = "Not_a_name" },
-			func(l *coordinationv1.Lease) { l.Spec.LeaseDurationSeconds = new(int32(0)) },
-			func(l *coordinationv1.Lease) { l.Spec.LeaseTransitions = new(int32(-1)) },
+			func(l *coordinationv1.Lease) { l.Spec.LeaseDurationSeconds = ptr.To(int32(0)) },
+			func(l *coordinationv1.Lease) { l.Spec.LeaseTransitions = ptr.To(int32(-1)) },
 		} {
 			lease := newLease("a")
 			spoil(lease)
@@ -98,7 +99,7 @@ var leaseContract = map[string]func(leaseAPI){
 	},
 	"times keep microseconds": func(a leaseAPI) {
 		lease := newLease("a")
-		lease.Spec.RenewTime = new(metav1.NewMicroTime(time.Unix(1e9, 123456789)))
+		lease.Spec.RenewTime = ptr.To(metav1.NewMicroTime(time.Unix(1e9, 123456789)))
 		got := a.hold(lease, "x").Spec.RenewTime
 		a.assert(got.Time.Equal(time.Unix(1e9, 123456000)), "stored %v", got)
 	},
@@ -136,7 +137,7 @@ var leaseContract = map[string]func(leaseAPI){
 		a.expect(w, watch.Deleted)
 	},
 	"a watch ends at its timeout": func(a leaseAPI) {
-		w := a.watch(metav1.ListOptions{ResourceVersion: "0", TimeoutSeconds: new(int64(1))})
+		w := a.watch(metav1.ListOptions{ResourceVersion: "0", TimeoutSeconds: ptr.To(int64(1))})
 		event := testenv.Receive(a.t, "the end", w.ResultChan())
 		a.assert(event == watch.Event{}, "got %v", event)
 	},

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
+	"reflect"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -15,6 +17,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -175,7 +178,11 @@ func TestPrioritiesRequeuesAndTerminalErrorsKeepWorking(t *testing.T) {
 		order <- req.Name
 		<-proceed
 		if req.Name == "new" && !again.Swap(true) {
-			return ctrl.Result{RequeueAfter: time.Millisecond, Priority: new(-1000)}, nil
+			result := ctrl.Result{RequeueAfter: time.Millisecond}
+			if priority := reflect.ValueOf(&result).Elem().FieldByName("Priority"); priority.IsValid() { // Since v0.23.
+				priority.Set(reflect.ValueOf(ptr.To(-1000)))
+			}
+			return result, nil
 		}
 		return ctrl.Result{}, reconcile.TerminalError(errors.New("invalid"))
 	}), time.Minute).start()
@@ -272,9 +279,6 @@ func TestForbiddenOptionalTypeDoesNotStopLaterTerms(t *testing.T) {
 	testenv.Receive(t, "a reconcile in the next term", reconciled)
 }
 
-type noDefaults struct{}
-
-func (noDefaults) Default(context.Context, *corev1.Pod) error { return nil }
 
 type everywhere struct{ manager.RunnableFunc }
 
@@ -294,7 +298,8 @@ func TestMistakesAreLoud(t *testing.T) {
 	for want, setup := range map[string]func(ctrl.Manager) error{
 		"runs on every replica": func(mgr ctrl.Manager) error { return mgr.Add(everywhere{}) },
 		"webhooks run on every replica": func(mgr ctrl.Manager) error {
-			return ctrl.NewWebhookManagedBy(mgr, &corev1.Pod{}).WithDefaulter(noDefaults{}).Complete()
+			mgr.GetWebhookServer().Register("/mutate", http.NotFoundHandler())
+			return nil
 		},
 		"broken": func(mgr ctrl.Manager) error {
 			return mgr.Add(manager.RunnableFunc(func(context.Context) error { return errors.New("broken") }))

@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	typedv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
 
 	"github.com/keelson/keelson/internal/testing/controlplane"
 )
@@ -106,7 +107,7 @@ func BenchmarkHandover(b *testing.B) {
 			next := join(e).follows(old.Status().Identity)
 			time.Sleep(settle)
 			started := time.Now()
-			lease.Spec.RenewTime = new(metav1.NowMicro())
+			lease.Spec.RenewTime = ptr.To(metav1.NowMicro())
 			if lease, err = plain.Update(context.Background(), lease, metav1.UpdateOptions{}); err != nil {
 				b.Fatal(err)
 			}

@@ -210,8 +210,8 @@ func TestModuleForcesNothingOnItsUsers(t *testing.T) {
 		t.Errorf("go.mod has a %s directive", found)
 	}
 	ours := regexp.MustCompile(`(?m)^go (\S+)`).FindSubmatch(mod)[1]
-	forced, err := exec.CommandContext(t.Context(), "go", "list", "-m", "-f", "{{.GoVersion}}", "k8s.io/client-go").Output()
+	forced, err := exec.CommandContext(t.Context(), "go", "list", "-m", "-f", "{{.GoVersion}}", "github.com/hetznercloud/hcloud-go/v2").Output()
 	if err != nil || strings.TrimSpace(string(forced)) != string(ours) {
-		t.Errorf("the go line is %s, and client-go needs %s: %v", ours, forced, err)
+		t.Errorf("the go line is %s, and hcloud-go needs %s: %v", ours, forced, err)
 	}
 }

@@ -127,7 +127,8 @@ func TestActiveLoadBalancerWithABrokenChildIsNoSuccess(t *testing.T) {
 	id := f.activeLB()
 	breakDriver(t)
 	must(t, f.waiter.Mutate(t.Context(), id, f.addListener(id, 80)))
-	child, ok := errors.AsType[*octavia.ChildError](f.octavia.CheckChildren(t.Context(), id))
+	var child *octavia.ChildError
+	ok := errors.As(f.octavia.CheckChildren(t.Context(), id), &child)
 	if !ok || *child != (octavia.ChildError{Kind: "listener", ID: f.readLB(id).Listeners[0].ID, Status: "ERROR"}) {
 		t.Errorf("got %v", child)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 
 	"github.com/keelson/keelson/internal/testing/testenv"
@@ -107,7 +108,7 @@ func startWorkqueue(j job) queue {
 
 func startPriorityQueue(j job) queue {
 	q := priorityqueue.New[key]("")
-	q.AddWithOpts(priorityqueue.AddOpts{Priority: new(-100)}, j.resync...)
+	q.AddWithOpts(priorityqueue.AddOpts{Priority: ptr.To(-100)}, j.resync...)
 	q.Len() // Waits for them to be filed.
 	return serve(q, j)
 }

@@ -53,4 +53,9 @@ func checkStatic(t *testing.T, binary string, machine elf.Machine) {
 	if must(t, err); !slices.Contains(info.Settings, debug.BuildSetting{Key: "-trimpath", Value: "true"}) {
 		t.Errorf("%s holds the paths of the machine that built it", binary)
 	}
+	for _, dep := range info.Deps {
+		if want := required(t, "newest.mod", clientGo); dep.Path == clientGo && dep.Version != want {
+			t.Errorf("%s has client-go %s, not %s", binary, dep.Version, want)
+		}
+	}
 }

@@ -71,7 +71,7 @@ func stranger(t *testing.T) shell {
 	return shell{t, t.TempDir(), env}.with(
 		"GOENV=off", "GOWORK=off", "GOTOOLCHAIN=local", "GOPROXY=off", "GOSUMDB=off", "GOMODCACHE="+t.TempDir(),
 		"GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_CONFIG_NOSYSTEM=1", "GIT_ALLOW_PROTOCOL=file",
-		// As in "make dist", so that the two share their compiled dependencies.
+		// With -trimpath, compiled dependencies are shared between module caches.
 		"CGO_ENABLED=0", "GOFLAGS=-trimpath -modcacherw", "GOCACHE="+checkout(t).run("go", "env", "GOCACHE"),
 	)
 }

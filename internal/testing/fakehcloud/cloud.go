@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/hetznercloud/hcloud-go/v2/hcloud/schema"
 )
 
@@ -114,7 +116,7 @@ func (c *Cloud) lock() (unlock func()) {
 		if c.held[a.ip] || time.Since(a.Started) < c.quirks.ActionTime {
 			continue
 		}
-		a.Status, a.Progress, a.Finished = "success", 100, new(time.Now())
+		a.Status, a.Progress, a.Finished = "success", 100, ptr.To(time.Now())
 		holder := a.to
 		if a.fails {
 			a.Status, a.Error, holder = "error", &schema.ActionError{Code: "action_failed", Message: "Action failed"}, a.from
