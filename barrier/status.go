@@ -1,6 +1,10 @@
 package barrier
 
-import "time"
+import (
+	"time"
+
+	"github.com/keelson/keelson/internal/hook"
+)
 
 // Hooks are optional callbacks. They should be quick, because they run on the
 // goroutine of a check, or of a caller of Reset or Open. They may use the
@@ -12,6 +16,14 @@ type Hooks struct {
 	Changed func(Change)
 	// Checked is called after every call of a check, concurrently for different ones.
 	Checked func(CheckResult)
+}
+
+// Join returns hooks that call those of h, and then those of other.
+func (h Hooks) Join(other Hooks) Hooks {
+	return Hooks{
+		Changed: hook.Join(h.Changed, other.Changed),
+		Checked: hook.Join(h.Checked, other.Checked),
+	}
 }
 
 // Change describes an opening or a closing.

@@ -1,5 +1,7 @@
 package fipalloc
 
+import "github.com/keelson/keelson/internal/hook"
+
 // Hooks are optional callbacks. They may be called concurrently, and should be
 // quick. They must not call Ensure or Release for the key concerned.
 type Hooks struct {
@@ -11,6 +13,15 @@ type Hooks struct {
 	Deleted func(Deletion)
 	// BreakerChanged is called when the provider is found down, and when it is back.
 	BreakerChanged func(BreakerChange)
+}
+
+// Join returns hooks that call those of h, and then those of other.
+func (h Hooks) Join(other Hooks) Hooks {
+	return Hooks{
+		Found:          hook.Join(h.Found, other.Found),
+		Deleted:        hook.Join(h.Deleted, other.Deleted),
+		BreakerChanged: hook.Join(h.BreakerChanged, other.BreakerChanged),
+	}
 }
 
 // Origin says how a key got an address.

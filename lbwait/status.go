@@ -1,6 +1,10 @@
 package lbwait
 
-import "time"
+import (
+	"time"
+
+	"github.com/keelson/keelson/internal/hook"
+)
 
 // Hooks are optional callbacks. They may be called concurrently, and should be
 // quick. They must not call Mutate or Delete on the load balancer concerned.
@@ -11,6 +15,15 @@ type Hooks struct {
 	Waited func(Wait)
 	// BreakerChanged is called when the provider is found down, and when it is back.
 	BreakerChanged func(BreakerChange)
+}
+
+// Join returns hooks that call those of h, and then those of other.
+func (h Hooks) Join(other Hooks) Hooks {
+	return Hooks{
+		Polled:         hook.Join(h.Polled, other.Polled),
+		Waited:         hook.Join(h.Waited, other.Waited),
+		BreakerChanged: hook.Join(h.BreakerChanged, other.BreakerChanged),
+	}
 }
 
 // Poll describes one reading of a load balancer's state.

@@ -8,6 +8,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keelson/keelson/internal/alarm"
 	"github.com/keelson/keelson/internal/errclass"
@@ -208,6 +209,9 @@ func (c *campaign) renew(ctx context.Context) error {
 }
 
 func (c *campaign) write(ctx context.Context, send func(context.Context, *coordinationv1.Lease) (record, error), lease *coordinationv1.Lease) error {
+	for key, value := range c.cfg.Labels {
+		metav1.SetMetaDataLabel(&lease.ObjectMeta, key, value)
+	}
 	c.sent, c.claimed = time.Now(), true
 	r, err := send(ctx, lease)
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"math"
 	"os"
 	"strings"
@@ -12,7 +13,9 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	metav1validation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
 
@@ -36,6 +39,9 @@ type Config struct {
 	// Namespace and Name identify the Lease. Letter case and surrounding space
 	// are ignored. In a pod, Namespace defaults to the pod's own.
 	Namespace, Name string
+
+	// Labels are set on the Lease with each write. Other labels are left as they are.
+	Labels map[string]string
 
 	// Identity names this replica, in at most 253 bytes. The default is the
 	// host name. A random suffix is always added, so it need not be unique.
@@ -115,7 +121,8 @@ func (c *Config) completeLease() error {
 	if problems := validation.IsDNS1123Label(c.Namespace); len(problems) > 0 {
 		return fmt.Errorf("Config.Namespace %q: %s", c.Namespace, problems[0])
 	}
-	return nil
+	c.Labels = maps.Clone(c.Labels)
+	return metav1validation.ValidateLabels(c.Labels, field.NewPath("Config.Labels")).ToAggregate()
 }
 
 func (c *Config) completeIdentity() error {

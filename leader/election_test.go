@@ -11,7 +11,6 @@ import (
 	"testing/synctest"
 	"time"
 
-
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -247,7 +246,7 @@ func TestRelabellingKeepsNoDeadLeaderAliveAndIsPreserved(t *testing.T) {
 
 func TestCoordinatedLeaseIsLeftAlone(t *testing.T) {
 	simulate(t, func(t *testing.T, c *cluster) {
-		c.edit(func(l *coordinationv1.Lease) { 
+		c.edit(func(l *coordinationv1.Lease) {
 			strategy := coordinationv1.OldestEmulationVersion
 			l.Spec.Strategy = &strategy
 		})

@@ -30,11 +30,11 @@ type Elector struct {
 	// These belong to the Run in progress.
 	view              view
 	readErr, writeErr error
-	stuck             error
 
 	mu       sync.Mutex // guards what follows, which only the Run in progress changes
 	status   Status
 	sitOut   sitOut
+	stuck    error // what every later Run returns
 	hookWait error // the hook that is keeping work from starting
 	history  termcheck.History
 }
@@ -95,7 +95,9 @@ func (e *Elector) Run(ctx context.Context, lead func(context.Context) error) err
 		err = errors.Join(report, err)
 	}
 	if errors.Is(err, ErrStuck) {
+		e.mu.Lock()
 		e.stuck = err
+		e.mu.Unlock()
 	}
 	scope.Leave(err)
 	return err
@@ -125,6 +127,9 @@ func (c *campaign) run(ctx context.Context, lead func(context.Context) error) er
 			c.setSitOut(sitOut{}) // The row of step-downs is over.
 		}
 		switch {
+		//mutant:false Work that only an exit can stop is never followed by a release.
+		case t != nil && t.kept.Load():
+			c.log.Info("leaving the Lease to expire, because some work stops only when the process exits")
 		case t != nil && t.steppedDown():
 			c.giveWay(ctx, t)
 		case final || ctx.Err() != nil:

@@ -2,7 +2,10 @@ package leader
 
 import (
 	"cmp"
+	"net/http"
 	"time"
+
+	"github.com/keelson/keelson/internal/hook"
 )
 
 // Hooks are optional callbacks. Different ones may be called concurrently, and they
@@ -19,6 +22,16 @@ type Hooks struct {
 	Renewed func(Renewal)
 	// HolderChanged is called when the Lease is seen with a different holder.
 	HolderChanged func(HolderChange)
+}
+
+// Join returns hooks that call those of h, and then those of other.
+func (h Hooks) Join(other Hooks) Hooks {
+	return Hooks{
+		TermStarted:   hook.Join(h.TermStarted, other.TermStarted),
+		TermEnded:     hook.Join(h.TermEnded, other.TermEnded),
+		Renewed:       hook.Join(h.Renewed, other.Renewed),
+		HolderChanged: hook.Join(h.HolderChanged, other.HolderChanged),
+	}
 }
 
 // TermStart describes a term that has begun.
@@ -70,6 +83,18 @@ type Status struct {
 	// Restored is when the elector last saw the Lease's resourceVersion fall, which
 	// means that the cluster's storage was restored. It is zero if it never has.
 	Restored time.Time
+}
+
+// Live is a liveness probe, in the shape of controller-runtime's healthz.Checker. It fails
+// once Run has returned [ErrStuck], which only a restart cures. An outage or a lost Lease
+// does not fail it. The request may be nil.
+func (e *Elector) Live(*http.Request) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.stuck != nil {
+		return ErrStuck // Without the stacks, which are for the log.
+	}
+	return nil
 }
 
 // Status returns a snapshot. Like [Check], it ends an expired term first.

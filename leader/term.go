@@ -64,6 +64,7 @@ type term struct {
 	started time.Time
 
 	deadline atomic.Pointer[time.Time]
+	kept     atomic.Bool // see KeepLease
 
 	mu      sync.Mutex // guards what follows
 	timer   *time.Timer
@@ -126,6 +127,18 @@ func (t *term) History() termcheck.History {
 	defer t.elector.mu.Unlock()
 	return t.elector.history
 }
+
+// Held implements termcheck.Leadership.
+func (t *term) Held() context.Context { return t.held }
+
+// Margin implements termcheck.Leadership. A process that was paused has used some of it.
+func (t *term) Margin() time.Duration {
+	cfg := &t.elector.cfg
+	return max(cfg.LeaseDuration-cfg.RenewDeadline-max(time.Since(*t.deadline.Load()), 0), 0)
+}
+
+// KeepLease implements termcheck.Leadership.
+func (t *term) KeepLease() { t.kept.Store(true) }
 
 // passed compares by the monotonic clock, and then by the wall clock, because
 // the monotonic one may stand still while the host is suspended.

@@ -13,8 +13,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 )
 
-// Metrics makes hooks. A nil *Metrics makes hooks that do nothing. To add a hook
-// of your own, call the one made here from it.
+// Metrics makes hooks. A nil *Metrics makes hooks that do nothing. To add hooks
+// of your own, call Join on the ones made here.
 type Metrics struct {
 	leader    leaderMetrics
 	queue     queueMetrics

@@ -37,6 +37,7 @@ func Queue[K comparable](m *Metrics, name string) requeue.Hooks[K] {
 	q, name := m.queue, label(name)
 	waited, worked := q.waited.WithLabelValues(name), q.worked.WithLabelValues(name)
 	succeeded, failed := q.reconciles.WithLabelValues(name, "success"), q.reconciles.WithLabelValues(name, "error")
+	pending := q.reconciles.WithLabelValues(name, "pending")
 	retries, lost := q.retries.WithLabelValues(name), q.lost.WithLabelValues(name)
 	startAtZero(q.resyncs, name, "success", "error")
 	q.gauges.watch(name, func() requeue.Status { return requeue.Status{} })
@@ -45,13 +46,15 @@ func Queue[K comparable](m *Metrics, name string) requeue.Hooks[K] {
 		Reconciled: func(r requeue.Reconciliation[K]) {
 			waited.Observe(r.Waited.Seconds())
 			worked.Observe(r.Duration.Seconds())
-			if r.Err == nil {
+			switch {
+			case r.Err == nil:
 				succeeded.Inc()
-			} else {
-				failed.Inc()
-			}
-			if r.RetryAfter > 0 {
-				retries.Inc()
+			case r.Pending:
+				pending.Inc()
+			default:
+				if failed.Inc(); r.RetryAfter > 0 {
+					retries.Inc()
+				}
 			}
 		},
 		Resynced: func(r requeue.Resync) { q.resyncs.WithLabelValues(name, result(r.Err)).Inc() },

@@ -6,24 +6,30 @@ import (
 	"time"
 )
 
-// maxOvertakes is how many added keys in a row may pass a resync's, which
+// maxOvertakes is how many keys in a row may pass the first of a lower lane, which
 // leaves a resync at least an eighth of the reconciles.
 const maxOvertakes = 7
 
 // A backlog is the state of every key in one run. It has no lock and no timer.
 //
-// Every entry is in the table. A ready one is also in exactly one lane, a delayed
-// one is in the heap, and any other is in neither. An entry is in failures exactly
-// when its attempts are above zero.
+// Every entry is in the table, and its state says where else. An entry is in failures
+// exactly when its attempts are above zero.
 type backlog[K comparable] struct {
-	table    table[K]
-	lanes    [2]list[K]
-	delayed  heap[K]
-	failures map[*entry[K]]failure
+	table      table[K]
+	lanes      [laneCount]list[K]
+	overtakes  [addLane]uint8
+	generation uint8 // counts the lists of keys that resyncs have queued
 
 	ready, active int
-	overtakes     int
+	delayed       heap[K]
+	listed        int // how many of those are ready too
+	listedAt      instant
+	retries       retryLimit[K]
+	failures      map[*entry[K]]failure
 	resyncs       int // how many have begun
+
+	writes map[K][]write // see writes.go
+	heard  map[*entry[K]]heard
 }
 
 type failure struct {
@@ -38,95 +44,182 @@ type outcome struct {
 	again    instant // when to run it again, or never
 }
 
-func newBacklog[K comparable]() *backlog[K] {
-	return &backlog[K]{table: newTable[K](), failures: map[*entry[K]]failure{}}
+func newBacklog[K comparable](cfg *Config[K]) *backlog[K] {
+	return &backlog[K]{
+		table: newTable[K](), retries: newRetryLimit[K](cfg.RetryRate, cfg.RetryBurst),
+		failures: map[*entry[K]]failure{}, writes: map[K][]write{}, heard: map[*entry[K]]heard{},
+	}
 }
 
-// request asks for a run of e by due. Of several requests, the earliest wins.
-func (b *backlog[K]) request(e *entry[K], in lane, due, now instant) {
+// notReady counts the keys that are waiting for their time.
+func (b *backlog[K]) notReady() int { return len(b.delayed) - b.listed + b.retries.len }
+
+// add asks for a run of e by due. Of several requests, the earliest wins.
+func (b *backlog[K]) add(e *entry[K], due, now instant) {
+	e.retry = false
 	switch e.state {
+	case unscheduled:
+		b.place(e, addLane, due, now)
 	case active:
 		//mutant:skip An add during a run gives one more run.
-		e.due, e.lane = min(e.due, due), max(e.lane, in)
+		e.due, e.lane = min(e.due, due), addLane
 	case ready:
-		if in > e.lane {
-			b.lanes[e.lane].remove(e)
-			b.lanes[in].push(e)
-			e.lane = in
+		if e.lane != addLane {
+			b.unschedule(e)
+			b.makeReady(e, addLane)
 		}
+	case listed, throttled:
+		b.unschedule(e)
+		b.place(e, addLane, now, now)
+	case held:
+		e.lane = addLane
 	case delayed:
-		if due <= now {
-			b.delayed.remove(e)
-			b.place(e, in, due, now)
-			return
-		}
-		e.lane = max(e.lane, in)
-		if due < e.due {
+		if e.lane = addLane; due <= now {
+			b.unschedule(e)
+			b.place(e, addLane, due, now)
+		} else if due < e.due {
 			e.due = due
 			b.delayed.moveEarlier(e)
 		}
-	case unscheduled:
-		b.place(e, in, due, now)
 	}
 }
 
-// place files an entry that is in no lane and not in the heap.
+// list gives e a turn in a resync. It keeps any turn that it has, which may come sooner.
+func (b *backlog[K]) list(e *entry[K], now instant) {
+	switch e.state {
+	case unscheduled:
+		e.retry = false
+		b.place(e, resyncLane, now, now)
+	case active:
+		e.due = min(e.due, now)
+	case delayed:
+		e.state, b.listedAt = listed, now
+		b.lanes[resyncLane].push(e)
+		b.ready++
+		b.listed++
+	case listed, held, throttled, ready:
+	}
+}
+
+// place files an entry that is nowhere but in the table.
 func (b *backlog[K]) place(e *entry[K], in lane, due, now instant) {
 	e.due, e.lane = due, in
-	if due > now {
+	switch {
+	case due > now:
 		e.state = delayed
 		b.delayed.push(e)
-		return
+	case e.retry && b.retries.interval > 0:
+		e.state = throttled
+		b.retries.push(e)
+	default:
+		b.makeReady(e, in)
 	}
-	e.state = ready
+}
+
+func (b *backlog[K]) makeReady(e *entry[K], in lane) {
+	e.state, e.lane = ready, in
 	b.lanes[in].push(e)
 	b.ready++
 }
 
-// nextDue returns when the first delayed key becomes ready.
-func (b *backlog[K]) nextDue() instant {
-	if len(b.delayed) == 0 {
-		return never
+// unschedule takes an entry out of wherever it waits.
+func (b *backlog[K]) unschedule(e *entry[K]) {
+	switch e.state {
+	case ready:
+		b.lanes[e.lane].remove(e)
+		b.ready--
+	case listed:
+		b.lanes[resyncLane].remove(e)
+		b.ready--
+		b.listed--
+		b.delayed.remove(e)
+	case delayed, held:
+		b.delayed.remove(e)
+	case throttled:
+		b.retries.remove(e)
+	case unscheduled, active:
 	}
-	return b.delayed[0].due
 }
 
-// promoteDue makes up to limit keys ready whose time has come.
+// laneWhenDue keeps a key ahead of any resync that has begun since it was taken.
+func (b *backlog[K]) laneWhenDue(e *entry[K], in lane) lane {
+	//mutant:false A resync never makes a key later than it was.
+	if e.generation != b.generation {
+		return max(in, dueLane)
+	}
+	return in
+}
+
+// nextDue returns when promoteDue next has something to do.
+func (b *backlog[K]) nextDue() instant {
+	if len(b.delayed) == 0 {
+		return b.retries.nextDue()
+	}
+	return min(b.delayed[0].due, b.retries.nextDue())
+}
+
+// promoteDue makes about limit keys ready whose time has come.
 func (b *backlog[K]) promoteDue(now instant, limit int) {
-	for ; limit > 0 && b.nextDue() <= now; limit-- {
+	for n := 0; n < limit && len(b.delayed) > 0 && b.delayed[0].due <= now; n++ {
 		e := b.delayed[0].entry
-		b.delayed.remove(e)
-		b.place(e, e.lane, e.due, now)
+		b.unschedule(e)
+		b.place(e, b.laneWhenDue(e, e.lane), e.due, now)
+	}
+	for n := 0; n < limit && b.retries.nextDue() <= now; n++ {
+		e := b.retries.admit(now)
+		e.due = now
+		b.makeReady(e, b.laneWhenDue(e, e.lane))
 	}
 }
 
 // A job is one run of a key.
 type job[K comparable] struct {
 	entry    *entry[K]
-	lane     lane
 	ready    instant // since when
-	attempts int     // failures in a row before this run
+	attempts int32   // failures in a row before this run
+	lane     lane
+	stale    bool // the wait for its writes has reached the limit
 }
 
-// take hands out the next ready key. There must be one.
-func (b *backlog[K]) take() job[K] {
-	e := b.lanes[addLane].head
-	if passed := b.lanes[resyncLane].head; passed != nil {
-		if b.overtakes++; e == nil || b.overtakes > maxOvertakes {
-			e, b.overtakes = passed, 0
+// nextReady returns the key whose turn it is. There must be one.
+func (b *backlog[K]) nextReady() *entry[K] {
+	e, from := b.lanes[addLane].head, addLane
+	for _, in := range [...]lane{dueLane, resyncLane} {
+		if passed := b.lanes[in].head; passed != nil {
+			if b.overtakes[in]++; e == nil || b.overtakes[in] > maxOvertakes {
+				e, from = passed, in
+			}
 		}
 	}
-	b.lanes[e.lane].remove(e)
-	b.ready--
+	if from != addLane {
+		b.overtakes[from] = 0
+	}
+	return e
+}
+
+// take hands out the next ready key. It returns false if that has to wait for a write.
+func (b *backlog[K]) take(j *job[K], now func() instant) bool {
+	e := b.nextReady()
+	b.unschedule(e)
+	if e.state == listed {
+		e.due, e.lane = b.listedAt, b.laneWhenDue(e, e.lane)
+	}
+	e.generation, e.retry = b.generation, false
+	stale := false
+	if len(b.writes) > 0 {
+		if stale = b.holdForWrites(e, now()); e.state == held {
+			return false
+		}
+	}
 	b.active++
-	j := job[K]{entry: e, lane: e.lane, ready: e.due, attempts: int(e.attempts)}
+	*j = job[K]{entry: e, lane: e.lane, ready: e.due, attempts: e.attempts, stale: stale}
 	e.state, e.due, e.lane = active, never, resyncLane
-	return j
+	return true
 }
 
 // finish takes a key back from its worker. The clock is read only if the key is
 // to run again, which keeps it out of the common path.
-func (b *backlog[K]) finish(j job[K], o outcome, now func() instant) {
+func (b *backlog[K]) finish(j *job[K], o *outcome, now func() instant) {
 	e := j.entry
 	b.active--
 	if o.err != nil {
@@ -135,10 +228,14 @@ func (b *backlog[K]) finish(j job[K], o outcome, now func() instant) {
 		e.attempts = 0
 		delete(b.failures, e)
 	}
+	if len(b.heard) > 0 {
+		b.addHeard(e, o)
+	}
 
 	//mutant:false A failed key is retried.
 	if o.again != never {
-		b.request(e, j.lane, o.again, 0)
+		e.retry = o.err != nil && e.due == never
+		e.due, e.lane = min(e.due, o.again), max(e.lane, b.laneWhenDue(e, j.lane))
 	}
 	switch {
 	case e.due != never:
@@ -150,7 +247,7 @@ func (b *backlog[K]) finish(j job[K], o outcome, now func() instant) {
 	}
 }
 
-func (b *backlog[K]) recordFailure(e *entry[K], o outcome) {
+func (b *backlog[K]) recordFailure(e *entry[K], o *outcome) {
 	since := b.failures[e].Since
 	if e.attempts == 0 {
 		since = time.Now()
@@ -175,7 +272,8 @@ func (b *backlog[K]) forgetUnlisted(resync int) {
 }
 
 // trim gives back the memory that a burst left behind.
-func (b *backlog[K]) trim() {
+func (b *backlog[K]) trim(now instant) {
+	b.forgetWrites(now)
 	if b.table.trim() {
 		b.delayed = append(heap[K](nil), b.delayed...)
 		b.failures = maps.Collect(maps.All(b.failures)) // A clone would be as large.

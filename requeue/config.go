@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"time"
 
 	"github.com/keelson/keelson/internal/task"
@@ -55,6 +56,15 @@ type Config[K comparable] struct {
 	// defaults are 50ms and 1m.
 	MinBackoff, MaxBackoff time.Duration
 
+	// RetryRate limits the retries of all keys together, to so many a second, so that
+	// the end of an outage is not met by every key at once. Retries wait their turn, in
+	// order. Adds and resyncs are not limited. The default, 0, sets no limit.
+	RetryRate float64
+
+	// RetryBurst is how many retries may pass RetryRate at once, up to a million. The
+	// default is a second's worth.
+	RetryBurst int
+
 	// Logger receives failures. The default is [slog.Default].
 	Logger *slog.Logger
 
@@ -71,6 +81,8 @@ type Result struct {
 const (
 	defaultTimeout = 2 * time.Minute
 	maxWorkers     = 10_000
+	minRetryRate   = 0.001
+	maxRetries     = 1_000_000 // a second, or in a burst
 )
 
 // complete fills in the defaults and refuses what is wrong.
@@ -88,7 +100,14 @@ func (c *Config[K]) complete() error {
 		return fmt.Errorf("Config.MaxBackoff (%v) must not be negative", c.MaxBackoff)
 	case c.MaxBackoff > 0 && c.MinBackoff > c.MaxBackoff:
 		return fmt.Errorf("Config.MinBackoff (%v) must not exceed MaxBackoff (%v)", c.MinBackoff, c.MaxBackoff)
+	case c.RetryRate != 0 && !(c.RetryRate >= minRetryRate && c.RetryRate <= maxRetries): //nolint:staticcheck // This form refuses NaN.
+		return fmt.Errorf("Config.RetryRate (%v) must be 0, or from %v to %d", c.RetryRate, minRetryRate, maxRetries)
+	case c.RetryBurst < 0 || c.RetryBurst > maxRetries:
+		return fmt.Errorf("Config.RetryBurst (%d) must be from 0 to %d", c.RetryBurst, maxRetries)
+	case c.RetryBurst > 0 && c.RetryRate == 0:
+		return errors.New("Config.RetryBurst needs a RetryRate")
 	}
+	c.RetryBurst = cmp.Or(c.RetryBurst, int(math.Ceil(c.RetryRate)))
 	c.ResyncPeriod = cmp.Or(c.ResyncPeriod, 10*time.Minute)
 	c.StartTimeout = cmp.Or(c.StartTimeout, task.DefaultStartTimeout)
 	c.Workers = cmp.Or(c.Workers, 4)

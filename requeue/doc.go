@@ -14,7 +14,7 @@
 //   - No key is lost. Errors, timeouts and panics are retried with backoff.
 //   - Added keys overtake the keys of a resync, without starving them.
 //
-// An error can control its own retry, anywhere in its chain. With the method
-// RetryAfter() time.Duration it replaces the backoff, and with Terminal() bool it
-// asks for none; see [Terminal].
+// An error can control its own retry, anywhere in its chain: see [RetryAfter],
+// [Pending] and [Terminal]. So can an error of any package that has the method
+// RetryAfter() time.Duration or Terminal() bool.
 package requeue

@@ -20,16 +20,21 @@ type state uint8
 const (
 	unscheduled state = iota // waits for nothing: new, or failed for good
 	delayed                  // in the heap
+	listed                   // in the heap and in resyncLane, to run at whichever turn comes first
+	held                     // in the heap, until the cache has its writes
+	throttled                // its backoff is over, and it waits for Config.RetryRate
 	ready                    // in a lane
 	active                   // with a worker
 )
 
-// A lane is one of the two lines in which ready keys wait.
+// A lane is one of the lines in which ready keys wait. Each overtakes those before it.
 type lane uint8
 
 const (
 	resyncLane lane = iota
-	addLane         // overtakes resyncLane
+	dueLane         // keys from one resync that were due to run again when another began
+	addLane
+	laneCount
 )
 
 // An entry is all that the queue holds for a key. It carries its own links, so
@@ -41,12 +46,14 @@ type entry[K comparable] struct {
 
 	// due is when the key became or will become ready. While it is active, due
 	// and lane collect the requests for another run.
-	due      instant
-	hash     uint32
-	index    int32 // its place in the heap
-	attempts int32 // failures in a row
-	state    state
-	lane     lane
+	due        instant
+	hash       uint32
+	index      int32 // its place in the heap
+	attempts   int32 // failures in a row
+	state      state
+	lane       lane
+	generation uint8 // backlog.generation when it was last taken
+	retry      bool  // only a failure has asked for its next run
 }
 
 // A list is a doubly linked list of entries.

@@ -131,7 +131,7 @@ func (m *queueMachine) Finish(t *rapid.T) {
 	key := rapid.SampledFrom(slices.Sorted(maps.Keys(m.active))).Draw(t, "key")
 	delay := someDelay.Draw(t, "delay") - time.Second/2
 	var r reply
-	kind := rapid.SampledFrom([]string{"done", "again", "retry", "terminal"}).Draw(t, "kind")
+	kind := rapid.SampledFrom([]string{"done", "again", "retry", "pending", "terminal"}).Draw(t, "kind")
 	switch kind {
 	case "again":
 		r.result.After = delay
@@ -139,10 +139,13 @@ func (m *queueMachine) Finish(t *rapid.T) {
 	case "retry":
 		r = reply{requeue.Result{After: 1}, pendingError(delay)}
 		m.want(key, delay)
+	case "pending":
+		r.err = requeue.Pending(errBroken, delay)
+		m.want(key, delay)
 	case "terminal":
 		r = reply{requeue.Result{After: 1}, requeue.Terminal(errBroken)}
 	}
-	if f := m.failures[key]; r.err == nil {
+	if f := m.failures[key]; r.err == nil || kind == "pending" {
 		delete(m.failures, key)
 	} else {
 		if f.Attempts == 0 {

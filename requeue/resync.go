@@ -129,6 +129,7 @@ func (r *run[K]) listOnce(l *lister[K]) error {
 // enqueueListed queues the keys of a successful resync.
 func (r *run[K]) enqueueListed(keys []K) {
 	var hashes [batchSize]uint32
+	first := true
 	for batch := range slices.Chunk(keys, batchSize) {
 		for i, key := range batch {
 			hashes[i] = hashOf(key)
@@ -137,8 +138,12 @@ func (r *run[K]) enqueueListed(keys []K) {
 		if !r.lock() {
 			return
 		}
+		if first {
+			r.backlog.generation++
+			first = false
+		}
 		for i, key := range batch {
-			r.backlog.request(r.backlog.table.getOrCreate(key, hashes[i]), resyncLane, now, now)
+			r.backlog.list(r.backlog.table.getOrCreate(key, hashes[i]), now)
 		}
 		r.unlock()
 	}

@@ -47,7 +47,7 @@ type run[K comparable] struct {
 
 func newRun[K comparable](ctx context.Context, cfg *Config[K]) *run[K] {
 	r := &run[K]{
-		cfg: cfg, term: termcheck.From(ctx), start: time.Now(), backlog: newBacklog[K](),
+		cfg: cfg, term: termcheck.From(ctx), start: time.Now(), backlog: newBacklog(cfg),
 		alarm: alarm.New(alarm.Never), alarmAt: never, firstSync: make(chan struct{}),
 	}
 	r.work.L = &r.mu
@@ -120,7 +120,7 @@ func (r *run[K]) runTimers() {
 			r.unlock()
 		case <-trim.C:
 			r.mu.Lock()
-			r.backlog.trim()
+			r.backlog.trim(r.now())
 			r.mu.Unlock()
 			trim.Set(trimPeriod)
 		case <-watchdog.C:
@@ -133,7 +133,7 @@ func (r *run[K]) runTimers() {
 func (r *run[K]) close() int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	dropped := r.backlog.ready + len(r.backlog.delayed)
+	dropped := r.backlog.ready + r.backlog.notReady()
 	r.backlog = nil
 	r.alarm.Stop()
 	r.work.Broadcast()
@@ -190,7 +190,7 @@ func (r *run[K]) add(key K, delay time.Duration) {
 	}
 	hash := hashOf(key)
 	if r.lock() {
-		r.backlog.request(r.backlog.table.getOrCreate(key, hash), addLane, due, now)
+		r.backlog.add(r.backlog.table.getOrCreate(key, hash), due, now)
 		r.unlock()
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/keelson/keelson/internal/hook"
 )
 
 // Hooks are optional callbacks. They may be called concurrently and may use the
@@ -21,6 +23,14 @@ type Hooks[K comparable] struct {
 	Stopped func(Stop)
 }
 
+// Join returns hooks that call those of h, and then those of other.
+func (h Hooks[K]) Join(other Hooks[K]) Hooks[K] {
+	return Hooks[K]{
+		Started: hook.Join(h.Started, other.Started), Reconciled: hook.Join(h.Reconciled, other.Reconciled),
+		Resynced: hook.Join(h.Resynced, other.Resynced), Stopped: hook.Join(h.Stopped, other.Stopped),
+	}
+}
+
 // Start describes the beginning of a Run.
 type Start struct {
 	// Status is [Queue.Status], for a hook that was made before its queue was.
@@ -33,7 +43,8 @@ type Reconciliation[K comparable] struct {
 	Waited     time.Duration // how long the key was ready before a worker took it
 	Duration   time.Duration // how long the call took
 	Err        error         // its error, timeout or panic
-	RetryAfter time.Duration // the wait before Err is retried; zero if it will not be
+	RetryAfter time.Duration // the least wait before Err is retried; zero if it will not be
+	Pending    bool          // Err is from [Pending], and so is no failure
 }
 
 // Resync describes one call of Config.Resync or Config.ExtraResync.
@@ -85,7 +96,7 @@ func (q *Queue[K]) Status() Status {
 	b := r.backlog
 	s := Status{
 		Running: true, Synced: r.synced, Err: r.resync.err,
-		Ready: b.ready, Delayed: len(b.delayed), Active: b.active, Failing: len(b.failures),
+		Ready: b.ready, Delayed: b.notReady(), Active: b.active, Failing: len(b.failures),
 	}
 	if r.extra != nil {
 		s.Err = cmp.Or(s.Err, r.extra.err)
@@ -122,7 +133,7 @@ func (q *Queue[K]) Len() int {
 		return 0
 	}
 	defer r.mu.Unlock()
-	return r.backlog.ready + len(r.backlog.delayed)
+	return r.backlog.ready + r.backlog.notReady()
 }
 
 // Failures returns the keys whose last reconcile failed. A key leaves when it

@@ -31,12 +31,19 @@ func (t *table[K]) bucket(hash uint32) **entry[K] {
 	return &t.buckets[hash&uint32(len(t.buckets)-1)]
 }
 
+// get returns the entry for key, or nil.
+func (t *table[K]) get(key K, hash uint32) *entry[K] {
+	e := *t.bucket(hash)
+	for e != nil && (e.hash != hash || e.key != key) {
+		e = e.chain
+	}
+	return e
+}
+
 // getOrCreate returns the entry for key, which is unscheduled if it is new.
 func (t *table[K]) getOrCreate(key K, hash uint32) *entry[K] {
-	for e := *t.bucket(hash); e != nil; e = e.chain {
-		if e.hash == hash && e.key == key {
-			return e
-		}
+	if e := t.get(key, hash); e != nil {
+		return e
 	}
 	if t.len == len(t.buckets) {
 		t.resize(2 * t.len)

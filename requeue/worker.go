@@ -56,7 +56,13 @@ func (r *run[K]) workLoop(w *worker[K]) {
 		r.handleResult(w, Result{}, task.ErrGoexit)
 	}
 	w.endCall()
-	for r.next(w) && r.live() {
+	for r.next(w) {
+		if w.job.stale {
+			r.logStale(w)
+		}
+		if !r.live() {
+			break
+		}
 		var result Result
 		w.calling, w.started = true, r.stamp()
 		err := r.call(w, r.cfg.Timeout, func(ctx context.Context) (err error) {
@@ -76,10 +82,13 @@ func (r *run[K]) next(w *worker[K]) bool {
 		return false
 	}
 	if w.job.entry != nil {
-		r.backlog.finish(w.job, w.outcome, r.now)
-		w.job, w.outcome = job[K]{}, outcome{}
+		r.backlog.finish(&w.job, &w.outcome, r.now)
+		w.job.entry, w.outcome.err = nil, nil
 	}
-	for !r.hasWork() {
+	for !r.hasWork() || !r.backlog.take(&w.job, r.now) {
+		if r.hasWork() {
+			continue
+		}
 		r.setAlarm()
 		r.idle++
 		r.work.Wait()
@@ -90,7 +99,6 @@ func (r *run[K]) next(w *worker[K]) bool {
 			return false
 		}
 	}
-	w.job = r.backlog.take()
 	r.unlock()
 	return true
 }
@@ -109,10 +117,11 @@ func (r *run[K]) call(w *worker[K], timeout time.Duration, f func(context.Contex
 
 	deadline := r.now().add(timeout)
 	w.deadline.Store(int64(deadline))
-	ctx, cancel := context.WithDeadline(w.ctx, r.start.Add(time.Duration(deadline)))
-	defer cancel()
+	ctx := &callContext{parent: w.ctx, start: &r.start, deadline: deadline}
+	var returned instant // stays zero after a panic
+	defer func() { ctx.finish(returned) }()
 	err = task.CheckError(f(ctx))
-	if ctx.Err() == nil || r.ctx.Err() != nil {
+	if returned = r.now(); returned < deadline || r.ctx.Err() != nil {
 		return err
 	}
 	// A call that was cut short may not have done its work, whatever it says.
@@ -128,16 +137,23 @@ func (r *run[K]) handleResult(w *worker[K], result Result, err error) {
 	w.calling, w.outcome = false, outcome{err: err, again: never}
 	ended := r.stamp()
 	var retry time.Duration
-	if err != nil {
+	pending := err != nil && errclass.IsPending(err)
+	switch {
+	case pending:
+		r.beginCallback(w, &logger)
+		retry, _ = errclass.RetryAfter(err)
+		w.outcome = outcome{again: r.now().add(retry)}
+		r.cfg.Logger.DebugContext(r.ctx, "still pending", "key", w.job.entry.key, "retry", retry, "reason", err)
+	case err != nil:
 		r.beginCallback(w, &logger)
 		retry = r.fail(w, err)
-	} else if result.After > 0 {
+	case result.After > 0:
 		w.outcome.again = r.now().add(result.After)
 	}
 	if hook := r.cfg.Hooks.Reconciled; hook != nil {
 		r.beginCallback(w, &reconciledHook)
 		hook(Reconciliation[K]{
-			Key: w.job.entry.key, Err: err, RetryAfter: retry,
+			Key: w.job.entry.key, Err: err, RetryAfter: retry, Pending: pending,
 			Waited: time.Duration(w.started - w.job.ready), Duration: time.Duration(ended - w.started),
 		})
 	}
@@ -146,7 +162,7 @@ func (r *run[K]) handleResult(w *worker[K], result Result, err error) {
 // fail schedules the retry of a failed job, and returns the wait if there is one.
 func (r *run[K]) fail(w *worker[K], err error) time.Duration {
 	r.endIfStuck(err)
-	key, attempts, log := w.job.entry.key, w.job.attempts+1, r.cfg.Logger
+	key, attempts, log := w.job.entry.key, int(w.job.attempts)+1, r.cfg.Logger
 	if !r.live() {
 		task.LogDropped(log, err, slog.Any("key", key))
 		return 0
@@ -165,8 +181,13 @@ func (r *run[K]) fail(w *worker[K], err error) time.Duration {
 // retryDelay also returns the level at which to log err. An error that names its own
 // delay is an expected one, as when something is still pending.
 func (r *run[K]) retryDelay(err error, attempts int) (time.Duration, slog.Level) {
-	if delay, ok := errclass.RetryAfter(err); ok {
-		return delay, slog.LevelInfo
+	asked, ok := errclass.RetryAfter(err)
+	if ok && !errclass.HasPlainSibling(err) {
+		return asked, slog.LevelInfo
 	}
-	return backoff.Delay(attempts, r.cfg.MinBackoff, r.cfg.MaxBackoff), slog.LevelWarn
+	delay := backoff.Delay(attempts, r.cfg.MinBackoff, r.cfg.MaxBackoff)
+	if ok {
+		delay = min(delay, asked)
+	}
+	return delay, slog.LevelWarn
 }

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/barrier"
-	"github.com/keelson/keelson/examples/internal/caches"
 	"github.com/keelson/keelson/examples/internal/cli"
 	"github.com/keelson/keelson/examples/internal/operator"
 	"github.com/keelson/keelson/metrics"
@@ -118,7 +117,7 @@ func (a *app) serve(ctx context.Context) error {
 		return err
 	}
 
-	stop := caches.Start(ctx, w.informers...)
+	stop := informer.Start(ctx, w.informers...)
 	defer stop()
 	return a.op.Lead(f.queue.Run)(ctx)
 }

@@ -11,12 +11,9 @@ import (
 	"time"
 
 	"github.com/hetznercloud/hcloud-go/v2/hcloud/schema"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/pager"
 	"k8s.io/utils/ptr"
 
 	"github.com/keelson/keelson/internal/testing/fakehcloud"
@@ -220,42 +217,5 @@ func TestOnlyRepeatedRefusalsGiveUpAResource(t *testing.T) {
 		if got != want {
 			t.Errorf("%v: got %s, want %s", statuses, got, want)
 		}
-	}
-}
-
-func TestAListIsWholeOrAnError(t *testing.T) {
-	expired := false
-	r := &resource[*corev1.Pod, *pod]{digest: digestPod, list: func(_ context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-		list := &corev1.PodList{Items: make([]corev1.Pod, opts.Limit)}
-		if opts.Continue != "" && expired {
-			return nil, apierrors.NewResourceExpired("too old")
-		}
-		if len(opts.Continue) < 2 {
-			list.Continue = opts.Continue + "x"
-		}
-		return list, nil
-	}}
-	whole, err := r.listAll(t.Context(), metav1.ListOptions{})
-	if all, _ := whole.(*page[*pod]); err != nil || len(all.Items) != 3*pageSize || all.Continue != "" {
-		t.Fatalf("the list is not whole: %v", err) // The pager would ask for the rest until memory ran out.
-	}
-	// An informer lists through a pager, which answers an expiry by asking for everything.
-	expired = true
-	informers := pager.New(r.listAll)
-	if _, _, err := informers.List(t.Context(), metav1.ListOptions{}); !apierrors.IsResourceExpired(err) {
-		t.Errorf("got %v, want the expiry", err)
-	}
-}
-
-func TestTheCheckOfTheCacheGetsOnePageACall(t *testing.T) {
-	requests := 0
-	r := &resource[*corev1.Pod, *pod]{digest: digestPod, list: func(_ context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-		requests++
-		next := map[string]string{"second": "third"}[opts.Continue]
-		return &corev1.PodList{ListMeta: metav1.ListMeta{Continue: next}, Items: make([]corev1.Pod, opts.Limit)}, nil
-	}}
-	p, err := r.List(t.Context(), metav1.ListOptions{Continue: "second"})
-	if err != nil || requests != 1 || len(p.Items) != pageSize || p.Continue != "third" {
-		t.Errorf("%d requests: %v", requests, err)
 	}
 }

@@ -8,23 +8,16 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/fipalloc"
+	"github.com/keelson/keelson/requeue"
 )
-
-// A laterError names its own delay, so the breaker does not take it for an outage.
-type laterError struct {
-	error
-	after time.Duration
-}
-
-func (e *laterError) Unwrap() error             { return e.error }
-func (e *laterError) RetryAfter() time.Duration { return e.after }
 
 type delayer interface {
 	error
 	RetryAfter() time.Duration
 }
 
-var errSuperseded = &laterError{errors.New("the move is no longer wanted"), minBackoff}
+// errSuperseded names its own delay, so the breaker does not take it for an outage.
+var errSuperseded = requeue.RetryAfter(errors.New("the move is no longer wanted"), minBackoff)
 
 // An attachFailure is the latest failure to attach an address. It has its own
 // backoff, because any change to a pod or a node cuts the queue's short.
@@ -41,7 +34,7 @@ func (r *round) move(ctx context.Context, id, server, nodeName string) error {
 		r.failed = attachFailure{server: server}
 	}
 	if left := time.Until(r.failed.notBefore); left > 0 {
-		return &laterError{r.failed.err, left}
+		return requeue.RetryAfter(r.failed.err, left)
 	}
 	err := r.write(ctx, id, server, nodeName)
 	if err == nil || errors.Is(err, errSuperseded) {

@@ -42,19 +42,15 @@ func (c *claim) DeepCopyObject() runtime.Object {
 	return &clone
 }
 
-// toClaim returns an informer's transform. It never fails, since that would stop the informer.
-func toClaim(provider string) cache.TransformFunc {
-	return func(obj any) (any, error) {
-		object, ok := obj.(*unstructured.Unstructured)
-		if !ok {
-			return obj, nil
-		}
+// toClaim returns an informer's transform.
+func toClaim(provider string) func(*unstructured.Unstructured) *claim {
+	return func(object *unstructured.Unstructured) *claim {
 		c := parseClaim(object)
 		if c.err == nil && !strings.EqualFold(c.lease.Provider, provider) {
 			// Its Service could never be deleted.
 			c.service, c.err = cache.ObjectName{}, fmt.Errorf("the lease is with the provider %s, and --provider is %s", c.lease.Provider, provider)
 		}
-		return c, nil
+		return c
 	}
 }
 

@@ -77,7 +77,7 @@ func run(ctx context.Context, cmd *cli.Command, o *options, words []string) erro
 	}
 	a.log.InfoContext(ctx, "starting", "version", cli.Version(), "provider", o.provider, "address", address)
 	sessions := a.cluster.Guard(func(open context.Context) error { return a.runSession(ctx, open) })
-	return a.op.Run(ctx, a.deps, a.cluster.Run, sessions, operator.Serve(flag, address, a.routes()))
+	return a.op.Run(ctx, a.deps, a.cluster.Run, sessions, a.op.Serve(flag, address, a.deps, a.routes()))
 }
 
 func newApp(cmd *cli.Command, o *options) (a *app, err error) {

@@ -111,18 +111,14 @@ func sockets(s *corev1.Service) (all []string) {
 
 // trimService is an informer's transform. Of a Service that can never be
 // written, it keeps only the name and the addresses.
-func trimService(obj any) (any, error) {
-	s, ok := obj.(*corev1.Service)
-	if !ok {
-		return obj, nil
-	}
+func trimService(s *corev1.Service) *corev1.Service {
 	if managed(s) || sharingKey(s) != "" {
 		s.ManagedFields = nil // An update without them leaves the server's in place.
-		return s, nil
+		return s
 	}
 	return &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: s.Name, ResourceVersion: s.ResourceVersion},
 		Spec:       corev1.ServiceSpec{Type: s.Spec.Type},
 		Status:     corev1.ServiceStatus{LoadBalancer: s.Status.LoadBalancer},
-	}, nil
+	}
 }

@@ -10,13 +10,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/keelson/keelson/examples/internal/akash"
-	"github.com/keelson/keelson/examples/internal/caches"
 	"github.com/keelson/keelson/examples/internal/operator"
 	"github.com/keelson/keelson/metrics"
 	"github.com/keelson/keelson/requeue"
@@ -77,15 +75,14 @@ func (a *app) checkCaches(ctx context.Context) error {
 // The context process ends only when the program is shutting down.
 func (a *app) runSession(process, ctx context.Context) error {
 	allClaims := a.dynamic.Resource(*a.served.Load())
-	claimClient := allClaims.Namespace(a.manifestNamespace)
-	serviceClient := a.kube.CoreV1().Services("")
-	claims := newInformer(claimClient, &unstructured.Unstructured{}, claimIndexes)
-	services := newInformer(serviceClient, &corev1.Service{}, serviceIndexes)
-	if err := errors.Join(claims.SetTransform(toClaim(a.provider)), services.SetTransform(trimService)); err != nil {
+	s := &session{}
+	claims, claimSource := informer.NewWithTransform(&unstructured.Unstructured{}, allClaims.Namespace(a.manifestNamespace), toClaim(a.provider), s.keysOfClaim)
+	services, serviceSource := informer.NewWithTransform(&corev1.Service{}, a.kube.CoreV1().Services(""), trimService, s.keysOfService)
+	if err := errors.Join(claims.AddIndexers(claimIndexes), services.AddIndexers(serviceIndexes)); err != nil {
 		return err
 	}
 
-	s := &session{view: view{claims: claims.GetIndexer(), services: services.GetIndexer()}}
+	s.view = view{claims: claims.GetIndexer(), services: services.GetIndexer()}
 	r := &reconciler{
 		view: s.view, provider: a.provider, pool: a.pool, namespace: a.manifestNamespace,
 		cluster: &apiServer{app: a, claims: allClaims}, now: time.Now,
@@ -94,11 +91,11 @@ func (a *app) runSession(process, ctx context.Context) error {
 	if s.queue, err = informer.NewQueue(requeue.Config[string]{
 		Reconcile: r.reconcile, ResyncPeriod: *a.resync, Workers: workers, MaxBackoff: maxBackoff,
 		Logger: a.log, Hooks: metrics.Queue[string](a.op.Metrics, "sharing-keys"),
-	}, informer.Watch(claims, claimClient, s.keysOfClaim), informer.Watch(services, serviceClient, s.keysOfService)); err != nil {
+	}, claimSource, serviceSource); err != nil {
 		return err
 	}
 
-	stop := caches.Start(ctx, claims, services)
+	stop := informer.Start(ctx, claims, services)
 	defer stop()
 	if !cache.WaitForCacheSync(ctx.Done(), claims.HasSynced, services.HasSynced) {
 		return nil
@@ -119,16 +116,4 @@ func (a *app) runSession(process, ctx context.Context) error {
 		r.unheld.clear() // An outage of MetalLB does not count against a pin.
 		return s.queue.Run(ctx)
 	}))(ctx)
-}
-
-func newInformer[L runtime.Object](client informer.Client[L], example runtime.Object, indexes cache.Indexers) cache.SharedIndexInformer {
-	return caches.NewInformer(&cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-			ctx, cancel := context.WithTimeout(ctx, time.Minute)
-			defer cancel()
-			opts.ResourceVersion = "" // The latest state, in pages.
-			return client.List(ctx, opts)
-		},
-		WatchFuncWithContext: client.Watch,
-	}, example, indexes)
 }

@@ -18,7 +18,7 @@ type view struct{ claims, services cache.Indexer }
 const (
 	byKey       = "key"
 	byService   = "service"
-	byNamespace = "namespace"
+	byNamespace = "managed-namespace"
 	byAddress   = "address"
 	bySocket    = "socket"
 	byPin       = "pin"
@@ -79,7 +79,7 @@ func (v view) wanted(s *corev1.Service) bool {
 
 // keysOfClaim includes the keys of the Service that c asks for, and of the other
 // claims that ask for it.
-func (v view) keysOfClaim(c *claim) []string {
+func (v *view) keysOfClaim(c *claim) []string {
 	keys := append(v.keysWanting(c.service), c.key)
 	keys = append(keys, v.keysRecording(c.key)...)
 	if s := v.service(c.service); s != nil && managed(s) {
@@ -90,7 +90,7 @@ func (v view) keysOfClaim(c *claim) []string {
 
 // keysOfService includes the keys that want the name or the address of s, and
 // those on either side of a takeover.
-func (v view) keysOfService(s *corev1.Service) []string {
+func (v *view) keysOfService(s *corev1.Service) []string {
 	keys := append(v.keysWanting(cache.MetaObjectToName(s)), only(managed(s), sharingKey(s))...)
 	keys = slices.Concat(keys, displacedKeys(s), v.keysRecording(sharingKey(s)))
 	for _, ip := range addresses(s) {

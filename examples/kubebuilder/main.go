@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
@@ -33,6 +34,7 @@ Example:
 func main() {
 	cmd := cli.New("kubebuilder", "KUBEBUILDER", usage, slog.LevelInfo)
 	flags := operator.DefineFlags(cmd)
+	exitOnLoss := cmd.Flags.Bool("exit-on-loss", false, "exit after losing the Lease, as a stock manager does")
 	cmd.Main(func(ctx context.Context, args []string) error {
 		if len(args) > 0 {
 			return cli.Usagef("unexpected argument %q", args[0])
@@ -44,14 +46,18 @@ func main() {
 		ctrl.SetLogger(logr.FromSlogHandler(cmd.Log.Handler()))
 
 		alive := healthz.CheckHandler{Checker: healthz.Ping}
-		mgr, err := ctrlruntime.NewManager(restConfig, ctrl.Options{
+		newManager := stayingUp
+		if *exitOnLoss {
+			newManager = exiting
+		}
+		mgr, err := newManager(restConfig, ctrl.Options{
 			LeaderElection: flags.LeaderElect, LeaderElectionNamespace: flags.LeaseNamespace, LeaderElectionID: flags.LeaseName,
 			Cache: cache.Options{DefaultLabelSelector: labels.SelectorFromSet(labels.Set{optInLabel: "true"})},
 			Metrics: metricsserver.Options{
 				BindAddress:   cmp.Or(flags.MetricsAddress, "0"),
 				ExtraHandlers: map[string]http.Handler{"/healthz": alive, "/readyz": alive},
 			},
-		}, ctrlruntime.Config{Setup: setup})
+		})
 		if err != nil {
 			return err
 		}
@@ -59,7 +65,21 @@ func main() {
 	})
 }
 
-// setup adds what runs only on the leader. It is called for each term.
+// exiting differs from a stock operator in one line.
+func exiting(restConfig *rest.Config, options ctrl.Options) (ctrl.Manager, error) {
+	mgr, err := ctrlruntime.NewManager(restConfig, options, ctrlruntime.Config{})
+	if err != nil {
+		return nil, err
+	}
+	return mgr, setup(mgr)
+}
+
+// stayingUp gets new controllers for each term, so it outlives a loss of the Lease.
+func stayingUp(restConfig *rest.Config, options ctrl.Options) (ctrl.Manager, error) {
+	return ctrlruntime.NewManager(restConfig, options, ctrlruntime.Config{Setup: setup})
+}
+
+// setup adds what runs only on the leader.
 func setup(mgr ctrl.Manager) error {
 	return (&checksumReconciler{mgr.GetClient()}).SetupWithManager(mgr)
 }

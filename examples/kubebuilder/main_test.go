@@ -13,13 +13,20 @@ import (
 
 // Not parallel: it watches every namespace, and would do the other tests' work.
 func TestBinaryWorksUnderItsManifestsAndReleasesOnSIGTERM(t *testing.T) {
+	for _, mode := range []string{"--exit-on-loss=false", "--exit-on-loss"} {
+		t.Run(mode, func(t *testing.T) { testBinary(t, mode) })
+	}
+}
+
+func testBinary(t *testing.T, mode string) {
+	t.Helper()
 	c, manifests := newCluster(t), controlplane.Manifests(t, "deploy")
 	c.plane.DryRun(t, manifests)
 	account := c.plane.Account(t, c.namespace)
 	account.GrantBound(t, manifests, c.namespace)
 	address := apptest.Address(t)
 
-	operator := process.StartForTest(t, apptest.Command(t, "kubebuilder",
+	operator := process.StartForTest(t, apptest.Command(t, "kubebuilder", mode,
 		"--kubeconfig", controlplane.Kubeconfig(t, account.Config), "--metrics-address", address,
 		"--leader-elect", "--leader-elect-namespace", c.namespace))
 	testenv.Eventually(t, "it is ready", func() bool { return ready(t, address) })

@@ -29,6 +29,7 @@ import (
 	"github.com/keelson/keelson/internal/testing/controlplane"
 	"github.com/keelson/keelson/internal/testing/relay"
 	"github.com/keelson/keelson/internal/testing/testenv"
+	"github.com/keelson/keelson/leader"
 	"github.com/keelson/keelson/requeue/ctrlruntime"
 )
 
@@ -76,7 +77,15 @@ func (c counting) RemoveEventHandler(r toolscache.ResourceEventHandlerRegistrati
 	return c.SharedIndexInformer.RemoveEventHandler(r)
 }
 
-func (c *cluster) start(stock bool) *replica {
+type mode int
+
+const (
+	stock mode = iota
+	oneLine
+	withSetup
+)
+
+func (c *cluster) start(m mode) *replica {
 	c.t.Helper()
 	api, cable := controlplane.Relay(c.t, c.plane.Admin)
 	r := &replica{relay: cable, probes: apptest.Address(c.t)}
@@ -105,11 +114,16 @@ func (c *cluster) start(stock bool) *replica {
 
 	var mgr ctrl.Manager
 	var err error
-	if stock {
+	switch m {
+	case stock:
 		mgr, err = ctrl.NewManager(api, options)
 		c.must(err)
 		c.must(watched(mgr))
-	} else {
+	case oneLine:
+		mgr, err = ctrlruntime.NewManager(api, options, ctrlruntime.Config{})
+		c.must(err)
+		c.must(watched(mgr))
+	case withSetup:
 		deps, err := barrier.New(barrier.Config{Interval: 10 * time.Millisecond, Timeout: time.Minute, Logger: testenv.Quiet,
 			Checks: map[string]func(context.Context) error{"health": func(context.Context) error {
 				return map[bool]error{true: errors.New("sick")}[r.sick.Load()]
@@ -154,9 +168,9 @@ func ready(t *testing.T, address string) bool {
 func TestPartitionedManagerStaysUpAndLeadsAgain(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
-	a := c.start(false)
+	a := c.start(withSetup)
 	c.works(a)
-	b := c.start(false)
+	b := c.start(withSetup)
 	a.relay.BlackHole()
 	c.works(b)
 	if a.run.Returned() || !ready(t, a.probes) || a.handlers.Load() != 0 {
@@ -168,13 +182,26 @@ func TestPartitionedManagerStaysUpAndLeadsAgain(t *testing.T) {
 	c.works(a)
 }
 
+func TestPartitionedOneLineManagerReturnsBeforeTheNextLeads(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	a := c.start(oneLine)
+	c.works(a)
+	b := c.start(oneLine)
+	a.relay.BlackHole()
+	c.works(b)
+	if !a.run.Returned() || !errors.Is(a.run.Wait(), leader.ErrExpired) {
+		t.Fatalf("the cut-off manager returned %v", a.run.Stop())
+	}
+}
+
 func TestRollingUpgradeFromAndBackToAStockManager(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
-	old := c.start(true)
+	old := c.start(stock)
 	c.works(old)
-	for _, stock := range []bool{false, true} {
-		next := c.start(stock)
+	for _, m := range []mode{oneLine, withSetup, stock} {
+		next := c.start(m)
 		testenv.Eventually(t, "the standby is ready", func() bool { return ready(t, next.probes) })
 		c.works(old)
 		c.must(old.run.Stop())
@@ -185,9 +212,9 @@ func TestRollingUpgradeFromAndBackToAStockManager(t *testing.T) {
 
 func TestNothingGrowsOverAHundredChangesOfLeader(t *testing.T) {
 	c := newCluster(t)
-	old := c.start(false)
+	old := c.start(withSetup)
 	c.works(old)
-	next := c.start(false)
+	next := c.start(withSetup)
 	change := func(n int) {
 		for range n {
 			old.sick.Store(true)

@@ -25,6 +25,7 @@ type Cache struct {
 	client    cache.ListerWatcherWithContext
 	feed      *feed // nil if the informer is the caller's
 	synced    func() bool
+	listener  cache.ResourceEventHandlerRegistration
 	small     int         // smallType, except in tests
 	bookmarks atomic.Bool // the server has been seen to end a short watch with one
 
@@ -73,10 +74,13 @@ func (c *Cache) listen() error {
 	}, 0)
 	c.synced = c.informer.HasSynced
 	if err == nil {
-		c.synced = registration.HasSynced
+		c.synced, c.listener = registration.HasSynced, registration
 	}
 	return err
 }
+
+// Untrack removes the handler that [Track] added. The Cache is of no use afterwards.
+func (c *Cache) Untrack() error { return c.informer.RemoveEventHandler(c.listener) }
 
 func (c *Cache) handle(obj any) {
 	v, received := versionOf(obj), c.received() // A deletion that a list revealed has no version.

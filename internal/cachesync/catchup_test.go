@@ -161,7 +161,7 @@ func TestStoreThatIsBehindItsReflectorIsNotCurrent(t *testing.T) {
 			t.Parallel() // It runs on the real clock, since an indexer holds the store's mutex.
 			w := newWorld(t, f)
 			client := &cache.ListWatch{ListWithContextFunc: w.list, WatchFuncWithContext: w.watch}
-			w.informer = cache.NewSharedIndexInformer(client, &coordinationv1.Lease{}, 0, cache.Indexers{"slow": func(obj any) ([]string, error) {
+			w.informer = cache.NewSharedIndexInformer(client, &coordinationv1.Lease{}, time.Minute, cache.Indexers{"slow": func(obj any) ([]string, error) {
 				if lease, ok := obj.(*coordinationv1.Lease); ok && strings.HasPrefix(lease.Name, "slow") {
 					time.Sleep(1200 * time.Millisecond)
 				}
@@ -239,7 +239,7 @@ func TestListAfterSilenceIsNotStreamed(t *testing.T) {
 			return watch.NewFake(), nil
 		}}
 		w.informer, w.cache = cachesync.Own("leases", client, true, func(lw cache.ListerWatcher) cache.SharedIndexInformer {
-			return cache.NewSharedIndexInformer(lw, &coordinationv1.Lease{}, 0, nil)
+			return cache.NewSharedIndexInformer(lw, &coordinationv1.Lease{}, time.Minute, nil)
 		})
 		testenv.Go(t, func(ctx context.Context) error { w.informer.RunWithContext(ctx); return nil })
 		if w.lead(); w.awaitCurrent() > 31*time.Second || !w.matches() {

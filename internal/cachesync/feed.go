@@ -206,7 +206,7 @@ func (f *feed) watch(ctx context.Context, opts metav1.ListOptions) (watch.Interf
 	events := make(chan watch.Event)
 	proxy := watch.NewProxyWatcher(events)
 	go func() {
-		defer stopWatch(upstream, informerStopped)
+		defer StopWatch(upstream, informerStopped)
 		defer interrupt(nil)
 		defer close(events)
 		defer f.watches.Add(-1)

@@ -150,7 +150,7 @@ func (c *Cache) replay(ctx context.Context, from version, brief bool, enough fun
 		}
 		return h
 	}
-	defer stopWatch(w, nil)
+	defer StopWatch(w, nil)
 
 	// A busy type never falls silent, but then its cache soon passes the list's version.
 	silence, opened := alarm.New(alarm.Never), time.Now()
@@ -207,9 +207,9 @@ func (c *Cache) replayMissed(ctx context.Context, p progress, brief bool, enough
 	return h
 }
 
-// stopWatch takes what is left of a watch, since watch.Filter's goroutine would otherwise
+// StopWatch takes what is left of a watch, since watch.Filter's goroutine would otherwise
 // wait for ever to send it. Not every watch closes its channel.
-func stopWatch(w watch.Interface, abandon <-chan struct{}) {
+func StopWatch(w watch.Interface, abandon <-chan struct{}) {
 	w.Stop()
 	limit := alarm.New(quiet)
 	defer limit.Stop()

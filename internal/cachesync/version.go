@@ -23,6 +23,9 @@ func (v version) reached(w version) bool {
 	return false
 }
 
+// Reached reports whether the resourceVersion v is w, or is known to be later.
+func Reached(v, w string) bool { return v == w || version(v).reached(version(w)) }
+
 // passed reports whether v is later than w.
 func (v version) passed(w version) bool { return v != w && v.reached(w) }
 

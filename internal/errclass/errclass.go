@@ -4,6 +4,10 @@
 package errclass
 
 import (
+	"cmp"
+	"errors"
+	"reflect"
+	"slices"
 	"time"
 )
 
@@ -46,6 +50,57 @@ func RetryAfter(err error) (delay time.Duration, ok bool) {
 	}
 	return delay, delay > 0
 }
+
+var joinType = reflect.TypeOf(errors.Join(errPending))
+
+// HasPlainSibling reports whether errors.Join has put a failure in err that names no
+// delay, and may be retried. The branches of other errors, such as fmt.Errorf's with
+// two %w, tell of one failure.
+func HasPlainSibling(err error) bool {
+	switch wrapper := err.(type) { //nolint:errorlint // This function is the walk.
+	case interface{ RetryAfter() time.Duration }:
+		return false
+	case interface{ Unwrap() error }:
+		return HasPlainSibling(wrapper.Unwrap())
+	case interface{ Unwrap() []error }:
+		return slices.ContainsFunc(wrapper.Unwrap(), func(branch error) bool {
+			if _, delays := RetryAfter(branch); delays {
+				return HasPlainSibling(branch)
+			}
+			return reflect.TypeOf(err) == joinType && !IsTerminal(branch)
+		})
+	}
+	return false
+}
+
+// IsPending reports whether err holds nothing but errors from [Pending], and no outer
+// error has put it in another class.
+func IsPending(err error) bool {
+	switch err := err.(type) { //nolint:errorlint // This function is the walk.
+	case *pendingError:
+		return true
+	case interface{ Terminal() bool }, interface{ RetryAfter() time.Duration }:
+		return false
+	case interface{ Unwrap() error }:
+		return IsPending(err.Unwrap())
+	case interface{ Unwrap() []error }:
+		branches := err.Unwrap()
+		return len(branches) > 0 && !slices.ContainsFunc(branches, func(branch error) bool { return !IsPending(branch) })
+	}
+	return false
+}
+
+var errPending = errors.New("still pending")
+
+// Pending marks reason as no failure, to be looked at again after d.
+func Pending(reason error, d time.Duration) error {
+	if d <= 0 {
+		d = time.Second
+	}
+	return &pendingError{retryError{cmp.Or(reason, errPending), d}}
+}
+
+type pendingError struct{ retryError }
 
 // Terminal marks err as terminal, unless it is nil.
 func Terminal(err error) error {

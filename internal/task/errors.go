@@ -41,6 +41,7 @@ func CheckError(err error) error {
 	if err != nil {
 		_, _, _ = err.Error(), errors.Is(err, ErrStuck), errclass.IsTerminal(err)
 		errclass.RetryAfter(err)
+		_, _ = errclass.IsPending(err), errclass.HasPlainSibling(err)
 	}
 	return err
 }

@@ -18,6 +18,16 @@ type Leadership interface {
 
 	// History returns what the elector has seen happen to the API server.
 	History() History
+
+	// Held returns a context that outlasts the term while its work drains. It ends when
+	// the elector stops renewing the Lease, or has lost it.
+	Held() context.Context
+
+	// Margin returns how long work may take to stop, from now, once the Lease is lost.
+	Margin() time.Duration
+
+	// KeepLease makes the elector leave the Lease to expire after this term.
+	KeepLease()
 }
 
 // History holds when things were last seen to happen. A zero time means never.

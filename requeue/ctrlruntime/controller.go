@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
@@ -21,7 +22,7 @@ import (
 	"github.com/keelson/keelson/internal/termcheck"
 )
 
-// This file reaches for three fields of a type that controller-runtime keeps
+// This file reaches for fields of a type that controller-runtime keeps
 // internal. If a later version lacks them, controllers still run only in their
 // terms, and NewManager warns; see version.go.
 
@@ -71,7 +72,7 @@ func singleUseSources(r manager.Runnable) (addresses []uintptr) {
 			continue
 		}
 		isChannel := v.Type().PkgPath() == "sigs.k8s.io/controller-runtime/pkg/source" && strings.HasPrefix(v.Type().Name(), "channel[")
-		if cache := concrete(field(source, "Cache")); isChannel || cache.IsValid() && cache.Type() == reflect.TypeFor[termCache]() {
+		if from := concrete(field(source, "Cache")); isChannel || from.IsValid() && from.Type() == reflect.TypeFor[termCache]() {
 			addresses = append(addresses, v.Addr().Pointer())
 		}
 	}
@@ -79,12 +80,16 @@ func singleUseSources(r manager.Runnable) (addresses []uintptr) {
 }
 
 // watchedTypes returns an empty object for each source.Kind that a controller has
-// on a term's cache. The controller's own Warmup would start every source, and so
+// on a term's cache, or on own. The controller's own Warmup would start every source, and so
 // take events from channels and run pollers on a standby.
-func watchedTypes(r manager.Runnable) (objects []client.Object) {
+func watchedTypes(r manager.Runnable, own cache.Cache) (objects []client.Object) {
 	for _, source := range sourcesOf(r) {
-		example, cache := concrete(field(source, "Type")), concrete(field(source, "Cache"))
-		if !example.IsValid() || !cache.IsValid() || cache.Type() != reflect.TypeFor[termCache]() {
+		example, from := concrete(field(source, "Type")), field(source, "Cache")
+		if !example.IsValid() || !concrete(from).IsValid() {
+			continue
+		}
+		isOwn := from.Elem().Kind() == reflect.Pointer && from.Elem().Equal(reflect.ValueOf(own))
+		if !isOwn && concrete(from).Type() != reflect.TypeFor[termCache]() {
 			continue
 		}
 		// What an unexported field leads to can be read, but not copied.

@@ -67,7 +67,7 @@ func TestWatchedTypesAreFoundWithoutStartingASource(t *testing.T) {
 	for _, obj := range want {
 		err = errors.Join(err, c.Watch(source.Kind(&termCache{}, obj, nil)))
 	}
-	if got := watchedTypes(c); err != nil || !reflect.DeepEqual(got, want) {
+	if got := watchedTypes(c, nil); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v, %v", got, err)
 	}
 }
@@ -101,7 +101,6 @@ func TestNewManagerNamesWhatIsWrong(t *testing.T) {
 		options manager.Options
 		cfg     Config
 	}{
-		"Config.Setup":  {},
 		"Name is requ":  {manager.Options{LeaderElection: true}, setup},
 		"RenewDeadline": {manager.Options{LeaderElection: true, LeaderElectionID: "a", LeaderElectionNamespace: "b", RenewDeadline: ptr.To(16 * time.Second)}, setup},
 	} {

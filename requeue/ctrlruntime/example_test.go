@@ -18,17 +18,16 @@ func Example() {
 
 	// A real operator keeps its LeaderElection options here as they are.
 	options := manager.Options{Metrics: metricsserver.Options{BindAddress: "0"}}
-	mgr, err := ctrlruntime.NewManager(restConfig, options, ctrlruntime.Config{
-		Setup: func(mgr manager.Manager) error {
-			// And calls SetupWithManager(mgr) for each of its reconcilers here.
-			return mgr.Add(manager.RunnableFunc(func(context.Context) error {
-				fmt.Println("working")
-				shutDown()
-				return nil
-			}))
-		},
-	})
+	mgr, err := ctrlruntime.NewManager(restConfig, options, ctrlruntime.Config{})
 	if err != nil {
+		log.Fatal(err)
+	}
+	// And calls SetupWithManager(mgr) for each of its reconcilers here.
+	if err := mgr.Add(manager.RunnableFunc(func(context.Context) error {
+		fmt.Println("working")
+		shutDown()
+		return nil
+	})); err != nil {
 		log.Fatal(err)
 	}
 	fmt.Println("Start returned", mgr.Start(ctx))

@@ -114,7 +114,8 @@ func (g *gate) read(ctx context.Context, key typeKey, get func(context.Context) 
 	if running && !slices.ContainsFunc(followers, func(f follower) bool { return !f.Usable() }) {
 		return get(ctx)
 	}
-	if r := sourceOf(ctx); r != nil { // An event handler's read keeps its controller from starting.
+	if r := sourceOf(ctx); r != nil { // An event handler's read holds up all of its events.
+		g.markWatched(key)
 		g.setBlocked(r, key, errBehind)
 		defer g.lapse(r, key)
 	}

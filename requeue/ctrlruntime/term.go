@@ -145,11 +145,6 @@ func (m *electedManager) work(g *gate) error {
 		return err
 	}
 	defer t.close()
-	select {
-	case <-m.elected:
-	default:
-		close(m.elected)
-	}
 	t.mu.Lock()
 	t.started = true
 	for _, r := range t.runnables {
@@ -158,8 +153,12 @@ func (m *electedManager) work(g *gate) error {
 		}
 	}
 	t.mu.Unlock()
+	m.exit.announceElection()
 
 	<-t.ctx.Done()
+	if m.added != nil {
+		m.added.stopWarmups() // A warm controller's queue ends with those.
+	}
 	t.mu.Lock()
 	tasks := t.tasks // Add refuses any more.
 	t.mu.Unlock()
@@ -176,10 +175,13 @@ func (m *electedManager) work(g *gate) error {
 // start is called with the lock held. As in a stock manager, a Runnable may
 // finish early, and an error from one stops the manager.
 func (t *term) start(r manager.Runnable) {
-	resetQueueGauges(r)
 	guardReconciles(r)
-	if warmer, ok := r.(interface{ Warmup(context.Context) error }); ok && !isController(r) {
-		t.run(r, warmer.Warmup)
+	if t.added == nil { // Otherwise there is no earlier term, and Warmup has been called.
+		resetQueueGauges(r)
+		honourErrorClasses(r)
+		if w, ok := r.(warmer); ok && !isController(r) {
+			t.run(r, w.Warmup)
+		}
 	}
 	t.run(r, r.Start)
 }

@@ -32,8 +32,9 @@ func missingInternals(c manager.Runnable) (missing []string) {
 		what  string
 	}{
 		{controllerField[reconcile.Reconciler](c, "Do") != nil, "Controller.Do, so the term's clock is not read before each reconcile"},
+		{controllerField[rateLimiter](c, "RateLimiter") != nil, "Controller.RateLimiter, so an error's RetryAfter is ignored"},
 		{isController(c), "Controller.Name, so a controller waits for every type, and is not named in errors"},
-		{len(watchedTypes(c)) == 1, "a controller's types, so a standby's cache is not warmed"},
+		{len(watchedTypes(c, nil)) == 1, "a controller's types, so a standby's cache is not warmed"},
 		{len(singleUseSources(c)) == 2, "a controller's sources, so one that Setup reuses goes unnoticed"},
 		{len(queueGauges()) == 3, "the workqueue gauges, so they are not reset when a term ends"},
 	} {

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/keelson/keelson/internal/task"
@@ -28,24 +29,41 @@ func (m *electedManager) warmUp(ctx context.Context) error {
 		return err
 	}
 
+	m.warmCache(ctx, m.typesOf(first))
+	return nil
+}
+
+// A watchedType is one that a controller is going to watch.
+type watchedType struct {
+	example    client.Object
+	controller string
+}
+
+func (m *electedManager) typesOf(runnables []manager.Runnable) (types []watchedType) {
+	for _, r := range runnables {
+		for _, example := range watchedTypes(r, m.GetCache()) {
+			types = append(types, watchedType{example, describe(r)})
+		}
+	}
+	return types
+}
+
+func (m *electedManager) warmCache(ctx context.Context, types []watchedType) {
 	limited, cancel := context.WithTimeout(ctx, m.syncTimeout())
 	defer cancel()
 	var warming sync.WaitGroup
-	for _, r := range first {
-		for _, obj := range watchedTypes(r) {
-			warming.Go(func() {
-				var err error
-				key := m.informers.keyOf(obj)
-				m.informers.whileListable(limited, key, func(ctx context.Context) { _, err = m.cache.Cache.GetInformer(ctx, obj) })
-				// The controller reports it too, in its term, if it has not passed by then.
-				if err != nil && ctx.Err() == nil {
-					m.log.WarnContext(ctx, "cannot warm the cache", "for", describe(r), "type", key.GroupKind().String(), "err", err)
-				}
-			})
-		}
+	for _, t := range types {
+		warming.Go(func() {
+			var err error
+			key := m.informers.keyOf(t.example)
+			m.informers.whileListable(limited, key, func(ctx context.Context) { _, err = m.cache.Cache.GetInformer(ctx, t.example) })
+			// The controller reports it too, in its term, if it has not passed by then.
+			if err != nil && ctx.Err() == nil {
+				m.log.WarnContext(ctx, "cannot warm the cache", "for", t.controller, "type", key.GroupKind().String(), "err", err)
+			}
+		})
 	}
 	warming.Wait()
-	return nil
 }
 
 // dryRun calls Setup, and returns what it added without starting that.
@@ -69,7 +87,7 @@ func (m *electedManager) checkRepeatable(ctx context.Context, first []manager.Ru
 	if err != nil {
 		return fmt.Errorf("%w (this was its second call: it must be repeatable, since each term calls it)", err)
 	}
-	if m.cfg.Elector == nil && m.cfg.Barrier == nil {
+	if !m.canLose() {
 		return nil // There is only ever one term.
 	}
 	const advice = "it is called for each term, and must build everything anew"

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -20,6 +21,7 @@ type feed[K comparable] struct {
 	more        func(context.Context) ([]K, error)
 	follow      cachesync.Config
 	stopTimeout time.Duration
+	events      atomic.Pointer[queuerun.Events[K]] // of the latest Run
 
 	// These belong to resync, which the queue never calls concurrently.
 	run       queuerun.Run
@@ -36,6 +38,11 @@ func (f *feed[K]) resync(ctx context.Context) (keys []K, err error) {
 		}
 	}
 	for _, s := range f.sources {
+		select {
+		case <-s.closed: // The Run is about to end.
+			return nil, s.errClosed()
+		default:
+		}
 		for _, obj := range s.informer.GetStore().List() {
 			mapped, err := s.keys(obj)
 			if err != nil {
@@ -58,11 +65,22 @@ func (f *feed[K]) attach(run queuerun.Run) {
 		followers = append(followers, s.cache.Follow(f.follow))
 	}
 	f.run, f.followers = run, followers
+	if events, ok := run.(queuerun.Events[K]); ok {
+		f.events.Store(&events)
+	}
 	run.Attach(func(ctx context.Context) error {
 		g, ctx := errgroup.WithContext(ctx)
 		for i, s := range f.sources {
 			g.Go(func() error { return followers[i].Run(ctx) })
 			g.Go(func() error { return s.watchForStuck(ctx, f.stopTimeout) })
+			g.Go(func() error {
+				select {
+				case <-s.closed:
+					return s.errClosed()
+				case <-ctx.Done():
+					return nil
+				}
+			})
 		}
 		return g.Wait()
 	}, func() error {

@@ -156,7 +156,7 @@ func TestFakeClientsetWorks(t *testing.T) {
 			lw := &cache.ListWatch{WatchFuncWithContext: client.Watch, ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
 				return client.List(ctx, opts)
 			}}
-			shared := cache.NewSharedInformer(plainLists{lw}, &corev1.ConfigMap{}, 0)
+			shared := cache.NewSharedInformer(plainLists{lw}, &corev1.ConfigMap{}, time.Hour)
 			f := newFixture(t, requeue.Config[cache.ObjectName]{}, shared, informer.Watch(shared, client, informer.Self))
 			create("b")
 			advance(time.Second)

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 
 	"github.com/keelson/keelson/internal/cachesync"
 	"github.com/keelson/keelson/internal/task"
@@ -38,6 +39,9 @@ func NewQueue[K comparable](cfg requeue.Config[K], sources ...Source[K]) (*reque
 		if s.informer == nil {
 			return nil, fmt.Errorf("informer: source %d needs an informer, a client and a function for its keys", i)
 		}
+		if s.err != nil {
+			return nil, fmt.Errorf("informer: source of %s: %w", s.name, s.err)
+		}
 	}
 	f := &feed[K]{
 		more: cfg.Resync, stopTimeout: cmp.Or(cfg.StopTimeout, task.DefaultStopTimeout),
@@ -49,17 +53,19 @@ func NewQueue[K comparable](cfg requeue.Config[K], sources ...Source[K]) (*reque
 		return nil, err
 	}
 	for _, s := range sources {
-		if s.cache == nil {
-			s.cache, err = cachesync.Track(s.name, s.informer, s.client)
-		}
-		h := &handler[K]{Source: s, queue: f.queue}
-		if err == nil {
-			_, err = s.informer.AddEventHandler(h)
-		}
+		h, err := s.newHandler(f)
 		if err != nil {
+			for _, added := range f.sources {
+				err = errors.Join(err, added.close())
+			}
 			return nil, fmt.Errorf("informer: source of %s: %w", s.name, err)
 		}
 		f.sources = append(f.sources, h)
+	}
+	for _, h := range f.sources {
+		h.handlers.mu.Lock()
+		h.handlers.all = append(slices.Clip(h.handlers.all), h)
+		h.handlers.mu.Unlock()
 	}
 	return f.queue, nil
 }

@@ -19,6 +19,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/keelson/keelson/barrier"
+	"github.com/keelson/keelson/barrier/probes"
 	"github.com/keelson/keelson/examples/internal/cli"
 	"github.com/keelson/keelson/leader"
 	"github.com/keelson/keelson/metrics"
@@ -149,6 +150,17 @@ func (r Rule) String() string {
 	return fmt.Sprintf("{apiGroups: ['%s'], resources: [%s], verbs: [%s]}", r.Group, r.Resource, r.Verbs)
 }
 
+// Serve returns a function that serves the probes, and other paths through handler.
+// Its error names the flag.
+func (o *Operator) Serve(flag, address string, deps *barrier.Barrier, handler http.Handler) Func {
+	return func(ctx context.Context) error {
+		if err := probes.Serve(ctx, address, probes.Config{Barrier: deps, Elector: o.elector, Other: handler}); err != nil {
+			return fmt.Errorf("%s: %w", flag, err)
+		}
+		return nil
+	}
+}
+
 // Run runs the barrier, the functions, and the metrics and probes, until ctx ends
 // or any of them returns. It keeps every error, so that none hides stuck work.
 // A replica is ready while its barrier is open, whether or not it leads.
@@ -157,9 +169,7 @@ func (o *Operator) Run(ctx context.Context, deps *barrier.Barrier, funcs ...Func
 	if address := o.flags.MetricsAddress; address != "" {
 		mux := http.NewServeMux()
 		mux.Handle("GET /metrics", promhttp.HandlerFor(o.Registry, promhttp.HandlerOpts{}))
-		mux.Handle("GET /healthz", Probe(deps.Live))
-		mux.Handle("GET /readyz", Probe(deps.Ready))
-		funcs = append(funcs, Serve("--metrics-address", address, mux))
+		funcs = append(funcs, o.Serve("--metrics-address", address, deps, mux))
 	}
 
 	ctx, cancel := context.WithCancel(ctx)

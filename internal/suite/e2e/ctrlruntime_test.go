@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/http"
 	"reflect"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -89,6 +90,12 @@ func (e *election) metric(name string) (sum float64) {
 
 func TestManagerWaitsForItsCache(t *testing.T) {
 	t.Parallel()
+	t.Run("with Setup", func(t *testing.T) { testManagerWaitsForItsCache(t, false) })
+	t.Run("in one line", func(t *testing.T) { testManagerWaitsForItsCache(t, true) })
+}
+
+func testManagerWaitsForItsCache(t *testing.T, oneLine bool) { //nolint:thelper // It is the test.
+	t.Parallel()
 	e := newElection(t)
 	e.timings = standard
 	objects := e.configMaps()
@@ -100,7 +107,7 @@ func TestManagerWaitsForItsCache(t *testing.T) {
 	api, lag := newLag(t, e.api)
 	seen := make(chan string, 100)
 	var next managed
-	next = e.manager(api, e.keelson(), e.controller(func(ctx context.Context, _ ctrl.Request) (ctrl.Result, error) {
+	setup := e.controller(func(ctx context.Context, _ ctrl.Request) (ctrl.Result, error) {
 		var list corev1.ConfigMapList
 		err := next.GetClient().List(ctx, &list)
 		var all []*corev1.ConfigMap
@@ -109,7 +116,12 @@ func TestManagerWaitsForItsCache(t *testing.T) {
 		}
 		seen <- summary(all)
 		return ctrl.Result{}, err
-	}), time.Minute)
+	})
+	if !oneLine {
+		next = e.manager(api, e.keelson(), setup, time.Minute)
+	} else if next = e.manager(api, e.keelson(), nil, time.Minute); setup(next.Manager) != nil {
+		t.Fatal("the controller was refused")
+	}
 	next.start().follows(old.Status().Identity) // It campaigns only once it is warm.
 
 	lag.begin(t)
@@ -174,25 +186,27 @@ func TestPrioritiesRequeuesAndTerminalErrorsKeepWorking(t *testing.T) {
 	}
 	order, proceed := make(chan string, 100), make(chan struct{})
 	var again atomic.Bool
+	later := ctrl.Result{RequeueAfter: time.Millisecond}
+	priority := reflect.ValueOf(&later).Elem().FieldByName("Priority") // Since v0.23.
+	if priority.IsValid() {
+		priority.Set(reflect.ValueOf(ptr.To(-1000)))
+	}
 	e.manager(e.api, e.keelson(skipHold), e.controller(func(_ context.Context, req ctrl.Request) (ctrl.Result, error) {
 		order <- req.Name
 		<-proceed
 		if req.Name == "new" && !again.Swap(true) {
-			result := ctrl.Result{RequeueAfter: time.Millisecond}
-			if priority := reflect.ValueOf(&result).Elem().FieldByName("Priority"); priority.IsValid() { // Since v0.23.
-				priority.Set(reflect.ValueOf(ptr.To(-1000)))
-			}
-			return result, nil
+			return later, nil
 		}
 		return ctrl.Result{}, reconcile.TerminalError(errors.New("invalid"))
-	}), time.Minute).start()
+	}), time.Minute, func(options *ctrl.Options) { options.Controller.UsePriorityQueue = ptr.To(true) }).start()
 
 	testenv.Receive(t, "a reconcile", order)
 	e.configMaps().create("new", "1")
 	testenv.Eventually(t, "it is queued", func() bool { return e.metric("workqueue_depth") == 3 })
 	close(proceed)
 	testenv.Eventually(t, "all have failed", func() bool { return e.metric("controller_runtime_terminal_reconcile_errors_total") == 4 })
-	if got := []string{<-order, <-order, <-order, <-order}; got[0] != "new" || got[3] != "new" || len(order) > 0 || e.metric("workqueue_retries_total") != 1 {
+	if got := []string{<-order, <-order, <-order, <-order}; got[0] != "new" || !slices.Contains(got[1:], "new") || priority.IsValid() && got[3] != "new" ||
+		len(order) > 0 || e.metric("workqueue_retries_total") != 1 {
 		t.Errorf("reconciled %q, and %d more", got, len(order))
 	}
 }
@@ -278,7 +292,6 @@ func TestForbiddenOptionalTypeDoesNotStopLaterTerms(t *testing.T) {
 	e.deleteLease()
 	testenv.Receive(t, "a reconcile in the next term", reconciled)
 }
-
 
 type everywhere struct{ manager.RunnableFunc }
 

@@ -1,3 +1,4 @@
+// Package caches gives types to the contents of an informer's cache.
 package caches
 
 import "k8s.io/client-go/tools/cache"

@@ -1,0 +1,126 @@
+package ctrlruntime
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+)
+
+func (m *electedManager) Start(ctx context.Context) error {
+	if m.started.Swap(true) {
+		return errors.New("ctrlruntime: the manager has been started before")
+	}
+	leading, stopLeading := context.WithCancel(ctx)
+	defer stopLeading()
+	var types []watchedType
+	if m.added != nil { // Before anything runs that could add a source.
+		types = m.typesOf(m.added.runnables())
+	}
+	stopInner, err := m.startInner(ctx, stopLeading)
+	if err != nil {
+		return err
+	}
+	m.exit.leading, m.exit.stopLeading, m.exit.stopInner = leading, stopLeading, stopInner
+
+	led := inBackground(func() error {
+		select {
+		case <-leading.Done():
+			return nil
+		case <-m.Manager.Elected(): // Its own election is off, so this means that it has started.
+			return m.lead(leading, types)
+		}
+	})
+	var withoutWaiting <-chan struct{}
+	if m.exit.abrupt {
+		withoutWaiting = leading.Done()
+	}
+	select {
+	case err = <-led:
+	case <-withoutWaiting:
+	case <-m.exit.overdue:
+	}
+	select {
+	case innerErr := <-inBackground(stopInner):
+		err = errors.Join(innerErr, err)
+	case <-m.exit.overdue:
+	}
+	return errors.Join(m.exit.err(), err)
+}
+
+func inBackground(f func() error) <-chan error {
+	result := make(chan error, 1)
+	go func() { result <- f() }()
+	return result
+}
+
+// startInner starts controller-runtime's manager, with all that needs no election. That
+// outlasts ctx, because reconciles use caches and webhooks as they drain. Stop waits for
+// it, and returns its error.
+func (m *electedManager) startInner(ctx context.Context, stopLeading func()) (stop func() error, err error) {
+	drained := make(chan struct{})
+	// When a Runnable of its own fails, the inner manager stops the others of that kind,
+	// then the leader's, and only then its caches. This one stands for the leader's.
+	if err := m.Manager.Add(manager.RunnableFunc(func(stopping context.Context) error {
+		defer context.AfterFunc(stopping, stopLeading)()
+		<-drained
+		return nil
+	})); err != nil {
+		return nil, err
+	}
+	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
+	served := make(chan struct{})
+	var result error
+	go func() {
+		defer close(served)
+		defer stopLeading()
+		result = m.Manager.Start(serving)
+	}()
+	markDrained := sync.OnceFunc(func() { close(drained) })
+	return func() error {
+		markDrained()
+		stopServing()
+		<-served
+		return result
+	}, nil
+}
+
+// canLose reports whether a term can end before a shutdown.
+func (m *electedManager) canLose() bool { return m.cfg.Elector != nil || m.cfg.Barrier != nil }
+
+func (m *electedManager) lead(ctx context.Context, types []watchedType) error {
+	if m.added != nil {
+		m.added.startWarmups(withValues{ctx, m.baseContext()}, m.exit.fail)
+		defer m.added.awaitWarmups(m.stopTimeout)
+		m.warmCache(ctx, types)
+	} else if err := m.warmUp(ctx); err != nil {
+		return err
+	}
+	if ctx.Err() != nil {
+		return nil
+	}
+	work := m.runTerm
+	if m.exit.onLoss {
+		work = m.exit.after(work)
+	}
+	if m.cfg.Elector != nil {
+		work = m.cfg.Elector.Guard(work)
+		ctx, cancel := context.WithCancel(ctx)
+		var relisting sync.WaitGroup
+		relisting.Go(func() { m.informers.relistAfterRestores(ctx, m.cfg.Elector) })
+		defer relisting.Wait()
+		defer cancel()
+	}
+	if m.cfg.Barrier == nil {
+		return work(ctx)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	probing := inBackground(func() error {
+		defer cancel()
+		return m.cfg.Barrier.Run(ctx)
+	})
+	err := m.cfg.Barrier.Guard(work)(ctx)
+	cancel()
+	return errors.Join(err, <-probing)
+}

@@ -1,0 +1,186 @@
+package requeue
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/keelson/keelson/internal/queuerun"
+)
+
+// This file is the queue's half of informer.Source.Wrote.
+
+const (
+	writeWait = 10 * time.Second // how long a key waits for the cache to have a write
+	maxHeard  = 16               // events that are remembered during one reconcile
+)
+
+// A write is one that the caller has announced for a key.
+type write struct {
+	queuerun.Event
+	until  instant // when the wait for it ends
+	cached bool
+	own    bool // the key was being reconciled at the time
+}
+
+// heard is what has happened to a key during its reconcile. That may yet announce an
+// event as its own write, so none is acted on before it returns.
+type heard struct {
+	events []queuerun.Event
+	echo   bool
+	since  instant
+}
+
+var _ queuerun.Events[int] = (*run[int])(nil)
+
+// Changed implements queuerun.Events.
+func (r *run[K]) Changed(key K, event queuerun.Event) bool {
+	now, hash := r.stamp(), hashOf(key)
+	if !r.lock() {
+		return false
+	}
+	r.backlog.changed(r.backlog.table.getOrCreate(key, hash), event, now)
+	r.unlock()
+	return true
+}
+
+// Cached implements queuerun.Events.
+func (r *run[K]) Cached(key K, event queuerun.Event) {
+	now, hash := r.stamp(), hashOf(key)
+	if r.lock() {
+		r.backlog.markCached(key, r.backlog.table.get(key, hash), event, now)
+		r.unlock()
+	}
+}
+
+// Wrote implements queuerun.Events.
+func (r *run[K]) Wrote(key K, event queuerun.Event) {
+	w, hash := write{Event: event, until: r.now().add(writeWait)}, hashOf(key)
+	if !r.lock() {
+		return
+	}
+	defer r.mu.Unlock()
+	b := r.backlog
+	e := b.table.get(key, hash)
+	w.own = e != nil && e.state == active
+	if h, ok := b.heard[e]; ok {
+		w.cached = slices.ContainsFunc(h.events, func(earlier queuerun.Event) bool { return earlier.Covers(event) })
+		//mutant:false An echo that comes before the call of Wrote is still an echo.
+		if slices.Contains(h.events, event) {
+			h.echo, h.events = true, slices.DeleteFunc(h.events, func(earlier queuerun.Event) bool { return earlier == event })
+			b.heard[e] = h
+		}
+	}
+	b.writes[key] = append(b.writes[key], w)
+}
+
+func (b *backlog[K]) changed(e *entry[K], event queuerun.Event, now instant) {
+	var echo, own bool
+	if len(b.writes) > 0 {
+		b.markCached(e.key, e, event, now)
+		for _, w := range b.writes[e.key] {
+			if w.Event == event {
+				echo, own = true, own || w.own
+			}
+		}
+	}
+	switch e.state {
+	case active:
+		if b.hear(e, event, own, now) {
+			return
+		}
+	case delayed, listed, throttled:
+		if own || echo && e.attempts > 0 {
+			return
+		}
+	case unscheduled:
+		if own && e.attempts > 0 { // It failed for good.
+			return
+		}
+	case held, ready:
+	}
+	b.add(e, now, now)
+}
+
+// hear remembers an event of an active key, unless there have been too many.
+func (b *backlog[K]) hear(e *entry[K], event queuerun.Event, echo bool, now instant) bool {
+	h, ok := b.heard[e]
+	if !ok {
+		h.since = now
+	}
+	switch {
+	case echo:
+		h.echo = true
+	case slices.Contains(h.events, event):
+	case len(h.events) == maxHeard:
+		return false
+	default:
+		h.events = append(h.events, event)
+	}
+	b.heard[e] = h
+	return true
+}
+
+// addHeard acts on what happened during a reconcile. An echo wakes a key that would
+// otherwise be forgotten, since the write may hold somebody else's change too.
+func (b *backlog[K]) addHeard(e *entry[K], o *outcome) {
+	h := b.heard[e]
+	if delete(b.heard, e); len(h.events) > 0 || h.echo && o.again == never && !o.terminal {
+		b.add(e, h.since, h.since)
+	}
+}
+
+// markCached ends the waits that event satisfies. The key's entry may be nil.
+func (b *backlog[K]) markCached(key K, e *entry[K], event queuerun.Event, now instant) {
+	writes := b.writes[key]
+	for i, w := range writes {
+		writes[i].cached = w.cached || event.Covers(w.Event)
+	}
+	if e != nil && e.state == held && !slices.ContainsFunc(writes, write.awaited) {
+		b.unschedule(e)
+		b.place(e, b.laneWhenDue(e, e.lane), now, now)
+	}
+}
+
+func (w write) awaited() bool { return !w.cached }
+
+// holdForWrites holds e, which is about to run, if the cache lacks one of its writes. It
+// reports whether it has given up on one instead.
+func (b *backlog[K]) holdForWrites(e *entry[K], now instant) (gaveUp bool) {
+	writes := b.writes[e.key]
+	var until instant
+	for _, w := range writes {
+		if w.awaited() {
+			until = max(until, w.until)
+		}
+	}
+	//mutant:false A key waits until the cache has its write.
+	if until > now {
+		e.state, e.due = held, until
+		b.delayed.push(e)
+		return false
+	}
+	for i := range writes {
+		writes[i].cached = true
+	}
+	return until > 0
+}
+
+// forgetWrites drops the writes whose echo would be very late by now.
+func (b *backlog[K]) forgetWrites(now instant) {
+	if len(b.writes) == 0 {
+		return
+	}
+	for key, writes := range b.writes {
+		if b.writes[key] = slices.DeleteFunc(writes, func(w write) bool { return w.until.add(writeWait) <= now }); len(b.writes[key]) == 0 {
+			delete(b.writes, key)
+		}
+	}
+	b.writes = maps.Collect(maps.All(b.writes)) // A map does not shrink.
+}
+
+func (r *run[K]) logStale(w *worker[K]) {
+	r.beginCallback(w, &logger)
+	r.cfg.Logger.WarnContext(r.ctx, "reconciling although the cache lacks a write that was announced", "key", w.job.entry.key, "waited", writeWait)
+	w.endCall()
+}
