@@ -3,6 +3,7 @@ package requeue
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,6 +15,7 @@ import (
 
 const (
 	batchSize  = 256 // keys moved per hold of the lock, so that adds never wait long
+	maxYields  = 16
 	trimPeriod = 10 * time.Second
 )
 
@@ -198,6 +200,23 @@ func (r *run[K]) add(key K, delay time.Duration) {
 // lock takes the lock, unless the run has ended.
 func (r *run[K]) lock() bool {
 	r.mu.Lock()
+	return r.stillOpen()
+}
+
+// lockYielding is lock for a worker. If that spun, the backlog would move between processors
+// with every key. Yielding first lets the holder get through several, and saves a fifth.
+func (r *run[K]) lockYielding() bool {
+	for range maxYields {
+		if r.mu.TryLock() {
+			return r.stillOpen()
+		}
+		runtime.Gosched()
+	}
+	return r.lock()
+}
+
+// stillOpen gives up the lock if the run has ended.
+func (r *run[K]) stillOpen() bool {
 	if r.backlog == nil {
 		r.mu.Unlock()
 		return false

@@ -78,7 +78,7 @@ func (r *run[K]) workLoop(w *worker[K]) {
 // next hands back the worker's last job and waits for another, taking the lock
 // once for both. It returns false when the run has ended.
 func (r *run[K]) next(w *worker[K]) bool {
-	if r.ctx.Err() != nil || !r.lock() {
+	if r.ctx.Err() != nil || !r.lockYielding() {
 		return false
 	}
 	if w.job.entry != nil {

@@ -37,7 +37,7 @@ func TestHashMatchesKnownElections(t *testing.T) {
 }
 
 // viewOf returns a view in which Nodes are readable only if there is one.
-func viewOf(objects ...object) *view {
+func viewOf(objects ...metav1.Object) *view {
 	v := &view{}
 	for _, o := range objects {
 		store := &v.statuses
@@ -82,18 +82,18 @@ func TestStatusesAndTheGapBetweenThem(t *testing.T) {
 	now, last := time.Unix(100, 0), announcement{}
 	for i, step := range []struct {
 		after   time.Duration
-		objects []object
+		objects []metav1.Object
 		want    string
 		expires time.Duration
 	}{
-		{0, []object{a, b, c, statusOn("web", "dead", 1)}, nodeC, 0},
-		{0, []object{a, b, c, statusOn("web", nodeB, 1), statusOn("web", nodeA, 1)}, nodeA, 0},
-		{0, []object{a, b, c, statusOn("web", nodeB, 2), statusOn("web", nodeA, 1)}, nodeB, 0},
-		{time.Hour, []object{a, b, c}, nodeB, 10 * time.Second},
-		{9 * time.Second, []object{a, b, c}, nodeB, time.Second},
-		{time.Second, []object{a, b, c}, nodeC, 0},
-		{0, []object{a, b, c, statusOn("web", nodeB, 3)}, nodeB, 0},
-		{0, []object{a, c}, nodeC, 0}, // A dead node is not waited for.
+		{0, []metav1.Object{a, b, c, statusOn("web", "dead", 1)}, nodeC, 0},
+		{0, []metav1.Object{a, b, c, statusOn("web", nodeB, 1), statusOn("web", nodeA, 1)}, nodeA, 0},
+		{0, []metav1.Object{a, b, c, statusOn("web", nodeB, 2), statusOn("web", nodeA, 1)}, nodeB, 0},
+		{time.Hour, []metav1.Object{a, b, c}, nodeB, 10 * time.Second},
+		{9 * time.Second, []metav1.Object{a, b, c}, nodeB, time.Second},
+		{time.Second, []metav1.Object{a, b, c}, nodeC, 0},
+		{0, []metav1.Object{a, b, c, statusOn("web", nodeB, 3)}, nodeB, 0},
+		{0, []metav1.Object{a, c}, nodeC, 0}, // A dead node is not waited for.
 	} {
 		now = now.Add(step.after)
 		p := viewOf(append(step.objects, web, podOn("web", nodeA, true))...).place([]*service{web}, last, now)
@@ -107,7 +107,7 @@ func TestPlacementIsSoundAndStable(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		yes := func(what string) bool { return rapid.IntRange(0, 3).Draw(t, what) > 0 }
 		services := []*service{serviceOn("one", "2001:db8::1", yes("local")), serviceOn("two", "2001:db8::2", !yes("cluster"))}
-		objects := []object{services[0], services[1]}
+		objects := []metav1.Object{services[0], services[1]}
 		seesNodes, seesSpeakers := yes("nodes"), yes("speakers")
 		fit, serves := map[string]bool{}, map[string]bool{}
 		for _, name := range allNodes {
@@ -126,7 +126,7 @@ func TestPlacementIsSoundAndStable(t *testing.T) {
 				}
 			}
 		}
-		place := func(objects []object, last announcement) placement {
+		place := func(objects []metav1.Object, last announcement) placement {
 			v := viewOf(objects...)
 			return v.place(v.holders(services[0].keys[0]), last, time.Unix(9, 0))
 		}

@@ -26,7 +26,7 @@ func TestSelectionAgreesWithKubernetesThroughAnyChange(t *testing.T) {
 		v, labelsOf := viewOf(serviceOn("web", ip10, false), podOn("other", nodeA, true)), map[*pod]labels.Set{}
 		for range 12 {
 			namespace, name, set := names.Draw(t, "namespace"), names.Draw(t, "name"), sets.Draw(t, "labels")
-			store, o := v.services, object(&service{header: named(namespace, name, 0), selector: set})
+			store, o := v.services, metav1.Object(&service{header: named(namespace, name, 0), selector: set})
 			if rapid.Bool().Draw(t, "pod") {
 				p := labelled(namespace, name, set)
 				store, o, labelsOf[p] = v.pods, p, set
@@ -49,7 +49,7 @@ func TestSelectionAgreesWithKubernetesThroughAnyChange(t *testing.T) {
 // All are in one namespace, and every selector has a label that every pod has.
 func TestASyncReadsInProportionToTheCluster(t *testing.T) {
 	sync := func(services int) (read int) {
-		var objects []object
+		var objects []metav1.Object
 		for i := range services {
 			s := serviceOn(fmt.Sprint("app-", i), fmt.Sprintf("198.19.%d.%d", i/250, i%250), true)
 			s.selector["a-release"], objects = "shared", append(objects, s)

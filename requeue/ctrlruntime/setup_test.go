@@ -168,7 +168,7 @@ func TestUnknownControllerRuntimeIsNamed(t *testing.T) {
 		{Path: "k8s.io/client-go", Version: "v0.1.0"}, {Path: "sigs.k8s.io/controller-runtime", Version: "v0.99.0"},
 	}}
 	warnOfUnknownVersion(log.Logger(), build, missingInternals(manager.RunnableFunc(nil)))
-	if log.Count("level=WARN") != 4 || log.Count("Controller.Do") != 1 || log.Count("version=v0.99.0") != 4 {
+	if log.Count("level=WARN") != 5 || log.Count("Controller.Do") != 1 || log.Count("version=v0.99.0") != 5 {
 		t.Error(&log)
 	}
 }

@@ -20,6 +20,7 @@ func BenchmarkQueue(b *testing.B) {
 	}{
 		{"plain", job{}, add, 100_000},
 		{"timeout", job{timeout: time.Minute, term: true}, add, 100_000},
+		{"timeout-used", job{timeout: time.Minute, term: true}, add, 100_000}, // The reconcile makes a request.
 		{"delayed", job{}, addAfter, 100_000},
 		{"plain-x10", job{}, add, 1_000_000},
 		{"delayed-x10", job{}, addAfter, 1_000_000},
@@ -30,7 +31,11 @@ func BenchmarkQueue(b *testing.B) {
 				var left atomic.Int64
 				done := make(chan struct{})
 				var filling sync.WaitGroup
-				work.job.reconcile = func(context.Context, key) {
+				waits := work.name == "timeout-used"
+				work.job.reconcile = func(ctx context.Context, _ key) {
+					if waits {
+						ctx.Done()
+					}
 					filling.Wait()
 					if left.Add(-1) == 0 {
 						done <- struct{}{}
