@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-var _ = []any{managerBefore, managerAfter, managerWithBarrier, informersBefore, informersAfter}
+var _ = []any{managerBefore, managerInOneLine, managerAfter, managerWithBarrier, informersBefore, informersAfter, informersWithoutAFactory}
 
 func TestGuidesShowCompiledCode(t *testing.T) {
 	read := func(path string) string {

@@ -2,10 +2,17 @@ package guides
 
 import (
 	"context"
+	"errors"
 	"os"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/informers"
+	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
@@ -13,6 +20,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/client-go/util/workqueue"
 
+	"github.com/keelson/keelson/barrier/probes"
 	"github.com/keelson/keelson/leader"
 	"github.com/keelson/keelson/requeue"
 	"github.com/keelson/keelson/requeue/informer"
@@ -69,4 +77,39 @@ func informersAfter(ctx context.Context, factory informers.SharedInformerFactory
 	}
 	factory.Start(ctx.Done())
 	return elector.Run(ctx, queue.Run)
+}
+
+func informersWithoutAFactory(ctx context.Context, elector *leader.Elector, client kubernetes.Interface, sync func(context.Context, *corev1.Service) error) error {
+	services, source := informer.NewWithTransform(&corev1.Service{}, client.CoreV1().Services(""),
+		func(s *corev1.Service) *corev1.Service { s.ManagedFields = nil; return s },
+		informer.Self,
+		func(opts *metav1.ListOptions) { opts.LabelSelector = "example.com/managed" })
+	source = informer.FilterUpdates(source, func(before, after *corev1.Service) bool {
+		return !equality.Semantic.DeepEqual(before.Spec, after.Spec) || after.DeletionTimestamp != nil
+	})
+	lister := corelisters.NewServiceLister(services.GetIndexer())
+
+	queue, err := informer.NewQueue(requeue.Config[cache.ObjectName]{
+		RetryRate: 10,
+		Reconcile: func(ctx context.Context, name cache.ObjectName) (requeue.Result, error) {
+			service, err := lister.Services(name.Namespace).Get(name.Name)
+			if apierrors.IsNotFound(err) {
+				return requeue.Result{}, nil
+			}
+			service = service.DeepCopy()
+			syncErr := sync(ctx, service)
+			written, err := client.CoreV1().Services(name.Namespace).UpdateStatus(ctx, service, metav1.UpdateOptions{})
+			source.Wrote(written)
+			return requeue.Result{}, errors.Join(syncErr, err)
+		},
+	}, source)
+	if err != nil {
+		return err
+	}
+
+	g, ctx := errgroup.WithContext(ctx)
+	defer informer.Start(ctx, services)()
+	g.Go(func() error { return probes.Serve(ctx, ":8081", probes.Config{Elector: elector}) })
+	g.Go(func() error { return elector.Run(ctx, queue.Run) })
+	return g.Wait()
 }

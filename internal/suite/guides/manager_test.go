@@ -34,6 +34,17 @@ func managerBefore(ctx context.Context, restConfig *rest.Config, options ctrl.Op
 	return mgr.Start(ctx)
 }
 
+func managerInOneLine(ctx context.Context, restConfig *rest.Config, options ctrl.Options) error {
+	mgr, err := ctrlruntime.NewManager(restConfig, options, ctrlruntime.Config{})
+	if err != nil {
+		return err
+	}
+	if err := (&WidgetReconciler{Client: mgr.GetClient()}).SetupWithManager(mgr); err != nil {
+		return err
+	}
+	return mgr.Start(ctx)
+}
+
 func managerAfter(ctx context.Context, restConfig *rest.Config, options ctrl.Options) error {
 	mgr, err := ctrlruntime.NewManager(restConfig, options, ctrlruntime.Config{
 		Setup: func(mgr ctrl.Manager) error {
