@@ -28,8 +28,10 @@ type backlog[K comparable] struct {
 	failures      map[*entry[K]]failure
 	resyncs       int // how many have begun
 
-	writes map[K][]write // see writes.go
-	heard  map[*entry[K]]heard
+	writes    map[K][]write // see writes.go
+	heard     map[*entry[K]]heard
+	waited    map[*entry[K]]bool // the keys that have been held, and have yet to run
+	afterEcho time.Duration      // the longest that an echo leaves a key waiting
 }
 
 type failure struct {
@@ -48,6 +50,7 @@ func newBacklog[K comparable](cfg *Config[K]) *backlog[K] {
 	return &backlog[K]{
 		table: newTable[K](), retries: newRetryLimit[K](cfg.RetryRate, cfg.RetryBurst),
 		failures: map[*entry[K]]failure{}, writes: map[K][]write{}, heard: map[*entry[K]]heard{},
+		waited: map[*entry[K]]bool{}, afterEcho: cfg.MaxBackoff,
 	}
 }
 
@@ -56,29 +59,37 @@ func (b *backlog[K]) notReady() int { return len(b.delayed) - b.listed + b.retri
 
 // add asks for a run of e by due. Of several requests, the earliest wins.
 func (b *backlog[K]) add(e *entry[K], due, now instant) {
-	e.retry = false
 	switch e.state {
 	case unscheduled:
+		e.retry = false
 		b.place(e, addLane, due, now)
 	case active:
 		//mutant:skip An add during a run gives one more run.
 		e.due, e.lane = min(e.due, due), addLane
 	case ready:
+		if e.retry && due <= now {
+			e.retry = false
+			b.retries.admitted--
+		}
 		if e.lane != addLane {
 			b.unschedule(e)
 			b.makeReady(e, addLane)
 		}
 	case listed, throttled:
-		b.unschedule(e)
-		b.place(e, addLane, now, now)
+		if e.lane = addLane; e.state == listed || due <= now {
+			b.unschedule(e)
+			e.retry = false
+			b.place(e, addLane, now, now)
+		}
 	case held:
 		e.lane = addLane
 	case delayed:
 		if e.lane = addLane; due <= now {
 			b.unschedule(e)
+			e.retry = false
 			b.place(e, addLane, due, now)
 		} else if due < e.due {
-			e.due = due
+			e.due, e.retry = due, false
 			b.delayed.moveEarlier(e)
 		}
 	}
@@ -108,7 +119,7 @@ func (b *backlog[K]) place(e *entry[K], in lane, due, now instant) {
 	case due > now:
 		e.state = delayed
 		b.delayed.push(e)
-	case e.retry && b.retries.interval > 0:
+	case e.retry:
 		e.state = throttled
 		b.retries.push(e)
 	default:
@@ -166,9 +177,9 @@ func (b *backlog[K]) promoteDue(now instant, limit int) {
 		b.place(e, b.laneWhenDue(e, e.lane), e.due, now)
 	}
 	for n := 0; n < limit && b.retries.nextDue() <= now; n++ {
-		e := b.retries.admit(now)
+		e := b.retries.admit()
 		e.due = now
-		b.makeReady(e, b.laneWhenDue(e, e.lane))
+		b.makeReady(e, max(e.lane, dueLane)) // It keeps a token from others while it waits.
 	}
 }
 
@@ -203,10 +214,12 @@ func (b *backlog[K]) take(j *job[K], now func() instant) bool {
 	b.unschedule(e)
 	if e.state == listed {
 		e.due, e.lane = b.listedAt, b.laneWhenDue(e, e.lane)
+	} else if e.retry {
+		b.retries.spend(now())
 	}
 	e.generation, e.retry = b.generation, false
 	stale := false
-	if len(b.writes) > 0 {
+	if len(b.writes)+len(b.waited) > 0 {
 		if stale = b.holdForWrites(e, now()); e.state == held {
 			return false
 		}
@@ -229,12 +242,12 @@ func (b *backlog[K]) finish(j *job[K], o *outcome, now func() instant) {
 		delete(b.failures, e)
 	}
 	if len(b.heard) > 0 {
-		b.addHeard(e, o)
+		b.addHeard(e, o, now)
 	}
 
 	//mutant:false A failed key is retried.
 	if o.again != never {
-		e.retry = o.err != nil && e.due == never
+		e.retry = o.err != nil && o.again < e.due && b.retries.interval > 0
 		e.due, e.lane = min(e.due, o.again), max(e.lane, b.laneWhenDue(e, j.lane))
 	}
 	switch {

@@ -58,7 +58,7 @@ type Config[K comparable] struct {
 
 	// RetryRate limits the retries of all keys together, to so many a second, so that
 	// the end of an outage is not met by every key at once. Retries wait their turn, in
-	// order. Adds and resyncs are not limited. The default, 0, sets no limit.
+	// order, unless their keys are added. The default, 0, sets no limit.
 	RetryRate float64
 
 	// RetryBurst is how many retries may pass RetryRate at once, up to a million. The

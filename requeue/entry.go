@@ -53,7 +53,7 @@ type entry[K comparable] struct {
 	state      state
 	lane       lane
 	generation uint8 // backlog.generation when it was last taken
-	retry      bool  // only a failure has asked for its next run
+	retry      bool  // its next run is one that Config.RetryRate limits
 }
 
 // A list is a doubly linked list of entries.

@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"pgregory.net/rapid"
 
 	"github.com/keelson/keelson/internal/testing/testenv"
@@ -36,20 +37,23 @@ func TestAnErrorDecidesItsRetry(t *testing.T) {
 		retry   time.Duration
 		pending bool
 	}{
-		"a delay":                  {hour, time.Hour, false},
-		"no delay":                 {requeue.RetryAfter(errBroken, 0), backoff, false},
-		"a plain sibling":          {errors.Join(errBroken, hour), backoff, false},
-		"a nested sibling":         {fmt.Errorf("x: %w", errors.Join(hour, errors.Join(hour, errBroken))), backoff, false},
-		"a sooner delay":           {errors.Join(errBroken, soon), time.Millisecond, false},
-		"a terminal sibling":       {errors.Join(requeue.Terminal(errBroken), hour), time.Hour, false},
-		"a sentinel and its cause": {fmt.Errorf("%w: %w", errBroken, hour), time.Hour, false},
-		"a delay for the whole":    {requeue.RetryAfter(errors.Join(errBroken, soon), time.Hour), time.Hour, false},
-		"pending":                  {fmt.Errorf("x: %w", pending), time.Minute, true},
-		"pending, with no delay":   {requeue.Pending(errBroken, -1), time.Second, true},
-		"all pending":              {errors.Join(pending, requeue.Pending(hour, time.Second)), time.Second, true},
-		"pending, and a failure":   {errors.Join(pending, errBroken), backoff, false},
-		"pending, and a delay":     {errors.Join(pending, hour), time.Minute, false},
-		"pending, made terminal":   {requeue.Terminal(pending), 0, false},
+		"a delay":                   {hour, time.Hour, false},
+		"no delay":                  {requeue.RetryAfter(errBroken, 0), backoff, false},
+		"a plain sibling":           {errors.Join(errBroken, hour), backoff, false},
+		"a nested sibling":          {fmt.Errorf("x: %w", errors.Join(hour, errors.Join(hour, errBroken))), backoff, false},
+		"an aggregate":              {utilerrors.NewAggregate([]error{hour}), time.Hour, false},
+		"a sibling in an aggregate": {utilerrors.NewAggregate([]error{hour, errBroken}), backoff, false},
+		"a terminal aggregate":      {utilerrors.NewAggregate([]error{requeue.Terminal(errBroken)}), 0, false},
+		"a sooner delay":            {errors.Join(errBroken, soon), time.Millisecond, false},
+		"a terminal sibling":        {errors.Join(requeue.Terminal(errBroken), hour), time.Hour, false},
+		"a sentinel and its cause":  {fmt.Errorf("%w: %w", errBroken, hour), time.Hour, false},
+		"a delay for the whole":     {requeue.RetryAfter(errors.Join(errBroken, soon), time.Hour), time.Hour, false},
+		"pending":                   {fmt.Errorf("x: %w", pending), time.Minute, true},
+		"pending, with no delay":    {requeue.Pending(errBroken, -1), time.Second, true},
+		"all pending":               {errors.Join(pending, requeue.Pending(hour, time.Second)), time.Second, true},
+		"pending, and a failure":    {errors.Join(pending, errBroken), backoff, false},
+		"pending, and a delay":      {errors.Join(pending, hour), time.Minute, false},
+		"pending, made terminal":    {requeue.Terminal(pending), 0, false},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			reports := make(chan requeue.Reconciliation[string], 1)
@@ -76,11 +80,14 @@ func TestRetriesKeepToTheirRateAndNoneIsLost(t *testing.T) {
 		rate, burst := rapid.IntRange(1, 50).Draw(t, "rate"), rapid.IntRange(1, 20).Draw(t, "burst")
 		failures := rapid.SliceOfN(rapid.IntRange(0, 4), 1, 60).Draw(t, "failures")
 		failure := rapid.SampledFrom([]error{errBroken, requeue.RetryAfter(errBroken, time.Minute), requeue.RetryAfter(errBroken, 1)}).Draw(t, "error")
+		hang, addsLater := rapid.Bool().Draw(t, "the first retries hang"), rapid.Bool().Draw(t, "AddAfter")
 		rapid.SyncTest(t, func(t *rapid.T) {
+			var q *requeue.Queue[int]
 			var mu sync.Mutex
 			var retries []time.Time
 			began, runs := time.Now(), make([]int, len(failures))
-			q, err := requeue.New(requeue.Config[int]{
+			var err error
+			q, err = requeue.New(requeue.Config[int]{
 				RetryRate: float64(rate), RetryBurst: burst, ResyncPeriod: -1, Logger: testenv.Quiet,
 				Resync: func(context.Context) (keys []int, _ error) {
 					for key := range failures {
@@ -90,13 +97,20 @@ func TestRetriesKeepToTheirRateAndNoneIsLost(t *testing.T) {
 				},
 				Reconcile: func(_ context.Context, key int) (requeue.Result, error) {
 					mu.Lock()
+					retried := runs[key] > 0
+					if left := 100*time.Second - time.Since(began); retried && hang && left > 0 {
+						defer time.Sleep(left)
+					}
 					defer mu.Unlock()
-					if runs[key]++; runs[key] > 1 {
+					if runs[key]++; retried {
 						retries = append(retries, time.Now())
 					} else if time.Since(began) > 0 {
 						panic("a first run was limited")
 					}
 					if runs[key] <= failures[key] {
+						if addsLater {
+							q.AddAfter(key, time.Hour)
+						}
 						return requeue.Result{}, failure
 					}
 					return requeue.Result{}, nil
@@ -106,7 +120,7 @@ func TestRetriesKeepToTheirRateAndNoneIsLost(t *testing.T) {
 				t.Fatal(err)
 			}
 			testenv.Go(t, q.Run)
-			advance(4*time.Minute + time.Duration(4*len(failures)/rate+1)*time.Second)
+			advance(6*time.Minute + time.Duration(4*len(failures)/rate+1)*time.Second)
 			mu.Lock()
 			defer mu.Unlock()
 			for key, n := range failures {

@@ -39,7 +39,7 @@ func (r *run[K]) Changed(key K, event queuerun.Event) bool {
 	if !r.lock() {
 		return false
 	}
-	r.backlog.changed(r.backlog.table.getOrCreate(key, hash), event, now)
+	r.backlog.changed(r.backlog.table.getOrCreate(key, hash), event, now, r.now)
 	r.unlock()
 	return true
 }
@@ -63,6 +63,7 @@ func (r *run[K]) Wrote(key K, event queuerun.Event) {
 	b := r.backlog
 	e := b.table.get(key, hash)
 	w.own = e != nil && e.state == active
+	w.cached = b.waited[e] // Or writes that keep coming would hold it for ever.
 	if h, ok := b.heard[e]; ok {
 		w.cached = slices.ContainsFunc(h.events, func(earlier queuerun.Event) bool { return earlier.Covers(event) })
 		//mutant:false An echo that comes before the call of Wrote is still an echo.
@@ -74,7 +75,7 @@ func (r *run[K]) Wrote(key K, event queuerun.Event) {
 	b.writes[key] = append(b.writes[key], w)
 }
 
-func (b *backlog[K]) changed(e *entry[K], event queuerun.Event, now instant) {
+func (b *backlog[K]) changed(e *entry[K], event queuerun.Event, now instant, clock func() instant) {
 	var echo, own bool
 	if len(b.writes) > 0 {
 		b.markCached(e.key, e, event, now)
@@ -91,10 +92,12 @@ func (b *backlog[K]) changed(e *entry[K], event queuerun.Event, now instant) {
 		}
 	case delayed, listed, throttled:
 		if own || echo && e.attempts > 0 {
+			b.limitWait(e, clock())
 			return
 		}
 	case unscheduled:
 		if own && e.attempts > 0 { // It failed for good.
+			b.limitWait(e, clock())
 			return
 		}
 	case held, ready:
@@ -121,12 +124,30 @@ func (b *backlog[K]) hear(e *entry[K], event queuerun.Event, echo bool, now inst
 	return true
 }
 
-// addHeard acts on what happened during a reconcile. An echo wakes a key that would
-// otherwise be forgotten, since the write may hold somebody else's change too.
-func (b *backlog[K]) addHeard(e *entry[K], o *outcome) {
+// limitWait acts on an echo for a key that is waiting. What looks like one may be somebody
+// else's change: a patch that changes nothing returns the object's latest version. So it must
+// lead to a run, though not sooner than any backoff would.
+func (b *backlog[K]) limitWait(e *entry[K], now instant) {
+	switch due := now.add(b.afterEcho); {
+	case e.state == unscheduled:
+		e.retry = false
+		b.place(e, addLane, due, now)
+	case e.state != throttled && due < e.due:
+		e.due = due
+		b.delayed.moveEarlier(e)
+	}
+}
+
+// addHeard acts on what happened during a reconcile.
+func (b *backlog[K]) addHeard(e *entry[K], o *outcome, now func() instant) {
 	h := b.heard[e]
-	if delete(b.heard, e); len(h.events) > 0 || h.echo && o.again == never && !o.terminal {
+	delete(b.heard, e)
+	switch {
+	case len(h.events) > 0, h.echo && o.again == never && !o.terminal:
 		b.add(e, h.since, h.since)
+	//mutant:false What looks like an echo is never lost.
+	case h.echo: // See limitWait.
+		o.again = min(o.again, now().add(b.afterEcho))
 	}
 }
 
@@ -138,7 +159,7 @@ func (b *backlog[K]) markCached(key K, e *entry[K], event queuerun.Event, now in
 	}
 	if e != nil && e.state == held && !slices.ContainsFunc(writes, write.awaited) {
 		b.unschedule(e)
-		b.place(e, b.laneWhenDue(e, e.lane), now, now)
+		b.place(e, e.lane, now, now)
 	}
 }
 
@@ -155,11 +176,12 @@ func (b *backlog[K]) holdForWrites(e *entry[K], now instant) (gaveUp bool) {
 		}
 	}
 	//mutant:false A key waits until the cache has its write.
-	if until > now {
-		e.state, e.due = held, until
+	if until > now && !b.waited[e] {
+		e.state, e.due, e.lane, b.waited[e] = held, until, max(e.lane, dueLane), true
 		b.delayed.push(e)
 		return false
 	}
+	delete(b.waited, e)
 	for i := range writes {
 		writes[i].cached = true
 	}

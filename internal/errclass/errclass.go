@@ -15,7 +15,7 @@ import (
 // Terminal method decides, and a joined error is terminal only if every branch
 // is. That is why this cannot be errors.As, which settles for any branch.
 func IsTerminal(err error) bool {
-	switch err := err.(type) { //nolint:errorlint // This function is the walk.
+	switch err := asJoin(err).(type) { //nolint:errorlint // This function is the walk.
 	case interface{ Terminal() bool }:
 		return err.Terminal()
 	case interface{ Unwrap() error }:
@@ -36,7 +36,7 @@ func IsTerminal(err error) bool {
 // decides, and of joined errors the shortest. A delay that is not positive counts
 // as none, because honouring it would retry in a hot loop.
 func RetryAfter(err error) (delay time.Duration, ok bool) {
-	switch err := err.(type) { //nolint:errorlint // This function is the walk.
+	switch err := asJoin(err).(type) { //nolint:errorlint // This function is the walk.
 	case interface{ RetryAfter() time.Duration }:
 		delay = max(err.RetryAfter(), 0)
 	case interface{ Unwrap() error }:
@@ -51,12 +51,23 @@ func RetryAfter(err error) (delay time.Duration, ok bool) {
 	return delay, delay > 0
 }
 
+// asJoin gives an aggregate of apimachinery, which has no Unwrap, the form of errors.Join.
+func asJoin(err error) error {
+	switch aggregate := err.(type) { //nolint:errorlint // It is one step of a walk.
+	case interface{ Terminal() bool }, interface{ RetryAfter() time.Duration }, interface{ Unwrap() error }, interface{ Unwrap() []error }:
+	case interface{ Errors() []error }:
+		return errors.Join(aggregate.Errors()...)
+	}
+	return err
+}
+
 var joinType = reflect.TypeOf(errors.Join(errPending))
 
 // HasPlainSibling reports whether errors.Join has put a failure in err that names no
 // delay, and may be retried. The branches of other errors, such as fmt.Errorf's with
 // two %w, tell of one failure.
 func HasPlainSibling(err error) bool {
+	err = asJoin(err)
 	switch wrapper := err.(type) { //nolint:errorlint // This function is the walk.
 	case interface{ RetryAfter() time.Duration }:
 		return false
@@ -76,7 +87,7 @@ func HasPlainSibling(err error) bool {
 // IsPending reports whether err holds nothing but errors from [Pending], and no outer
 // error has put it in another class.
 func IsPending(err error) bool {
-	switch err := err.(type) { //nolint:errorlint // This function is the walk.
+	switch err := asJoin(err).(type) { //nolint:errorlint // This function is the walk.
 	case *pendingError:
 		return true
 	case interface{ Terminal() bool }, interface{ RetryAfter() time.Duration }:

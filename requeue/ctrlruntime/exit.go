@@ -21,6 +21,8 @@ type exit struct {
 
 	elected          chan struct{}
 	announceElection func()
+	leaseOver        chan struct{} // closed when Start should not wait for the elector, or for what comes after it
+	endLease         func()
 	overdue          chan struct{} // closed when Start must return, whatever is still running
 
 	// Set by Start.
@@ -40,9 +42,10 @@ func newExit(options manager.Options, cfg Config) *exit {
 	e := &exit{
 		onLoss: cfg.ExitOnLoss || cfg.Setup == nil, release: options.LeaderElectionReleaseOnCancel,
 		abrupt:  options.GracefulShutdownTimeout != nil && *options.GracefulShutdownTimeout == 0,
-		elected: make(chan struct{}), overdue: make(chan struct{}),
+		elected: make(chan struct{}), overdue: make(chan struct{}), leaseOver: make(chan struct{}),
 	}
 	e.announceElection = sync.OnceFunc(func() { close(e.elected) })
+	e.endLease = sync.OnceFunc(func() { close(e.leaseOver) })
 	return e
 }
 
@@ -95,9 +98,29 @@ func (e *exit) after(runTerm func(context.Context) error) func(context.Context) 
 		if gated {
 			_ = e.stopInner() // Start reports its error.
 		}
+		if elected && lease.Held().Err() != nil { // There is nothing to release, and a request may hang.
+			e.endLease()
+		}
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		e.finished = true
+		return nil
+	}
+}
+
+// afterElector makes Start return with the elector, if there may be work behind Elected. That
+// goes on until then, and the Lease is no longer held for it.
+func (e *exit) afterElector(run func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		err := run(ctx)
+		e.mu.Lock()
+		last := e.gated && e.finished
+		e.mu.Unlock()
+		if !last {
+			return err
+		}
+		e.fail(err)
+		e.endLease()
 		return nil
 	}
 }

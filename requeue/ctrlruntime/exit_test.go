@@ -64,6 +64,16 @@ func stoppingIn(d time.Duration, running *atomic.Bool, terms chan<- context.Cont
 	}
 }
 
+type slowWarmup struct{}
+
+func (slowWarmup) Start(context.Context) error { return nil }
+
+func (slowWarmup) Warmup(ctx context.Context) error {
+	<-ctx.Done()
+	time.Sleep(20 * time.Second)
+	return nil
+}
+
 // The process is taken to exit when Start returns. Until then its Runnables may be running,
 // and so may work behind Elected.
 func TestNoStandbyLeadsWhileAManagerWithOneTermMayBeWorking(t *testing.T) {
@@ -99,6 +109,9 @@ func TestNoStandbyLeadsWhileAManagerWithOneTermMayBeWorking(t *testing.T) {
 				must(t, add(mgr))
 			}
 			must(t, mgr.Add(everywhere{stoppingIn(othersDrain, &other, make(chan context.Context, 1))}))
+			if !setup && rapid.Bool().Draw(t, "a slow Warmup") {
+				must(t, mgr.Add(slowWarmup{}))
+			}
 			var returned time.Time
 			run := testenv.Go(t, func(ctx context.Context) error {
 				defer func() { returned = time.Now() }()
@@ -153,6 +166,8 @@ func TestNoStandbyLeadsWhileAManagerWithOneTermMayBeWorking(t *testing.T) {
 				t.Fatalf("Start returned %v after a standby began", returned.Sub(next.at))
 			case end == "partition" && returned.Sub(ended) >= 5*time.Second:
 				t.Fatalf("Start took %v after the loss", returned.Sub(ended))
+			case end == "partition" && drain+othersDrain < time.Second && returned.Sub(ended) > time.Second:
+				t.Fatalf("Start took %v, though all had stopped", returned.Sub(ended))
 			case len(terms) > 0:
 				t.Fatal("there was a second term")
 			}
@@ -202,22 +217,26 @@ func TestElectedStaysOpenOnceTheLeaseMayHaveBeenReleased(t *testing.T) {
 	})
 }
 
-func TestNoGraceReleasesNothingThatIsStillWorking(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		api, terms := leadertest.NewServer().Client(), make(chan context.Context, 2)
-		mgr := offline(t, manager.Options{GracefulShutdownTimeout: new(time.Duration)}, Config{
-			Elector: newElector(t, api),
-			Setup:   func(mgr manager.Manager) error { return mgr.Add(stoppingIn(10*time.Second, new(atomic.Bool), terms)) },
+func TestNoGraceReleasesOnlyIfTheWorkStopsAtOnce(t *testing.T) {
+	for drain, released := range map[time.Duration]bool{time.Millisecond: true, 10 * time.Second: false} {
+		synctest.Test(t, func(t *testing.T) {
+			server, terms := leadertest.NewServer(), make(chan context.Context, 2)
+			api := server.Client()
+			api.Slow(time.Second)
+			mgr := offline(t, manager.Options{GracefulShutdownTimeout: new(time.Duration)}, Config{
+				Elector: newElector(t, api),
+				Setup:   func(mgr manager.Manager) error { return mgr.Add(stoppingIn(drain, new(atomic.Bool), terms)) },
+			})
+			run := testenv.Go(t, mgr.Start)
+			leader.StepDown(<-terms, nil) // Between terms, it waits all the same.
+			<-terms
+			began := time.Now()
+			must(t, run.Stop())
+			lease, err := server.Client().Leases("ns").Get(t.Context(), "lease", metav1.GetOptions{})
+			if must(t, err); !released && time.Since(began) > briefWait || (*lease.Spec.HolderIdentity == "") != released {
+				t.Errorf("after %v, the Lease is %v", time.Since(began), lease.Spec)
+			}
+			time.Sleep(time.Minute)
 		})
-		run := testenv.Go(t, mgr.Start)
-		leader.StepDown(<-terms, nil) // Between terms, it waits all the same.
-		<-terms
-		began := time.Now()
-		must(t, run.Stop())
-		lease, err := api.Leases("ns").Get(t.Context(), "lease", metav1.GetOptions{})
-		if must(t, err); time.Since(began) > 0 || *lease.Spec.HolderIdentity == "" {
-			t.Errorf("after %v, the Lease is %v", time.Since(began), lease.Spec)
-		}
-		time.Sleep(time.Minute)
-	})
+	}
 }

@@ -128,6 +128,7 @@ type electedManager struct {
 	baseContext func() context.Context
 	cacheHooks  requeue.Hooks[string] // the gate reports as a queue does
 	started     atomic.Bool
+	working     atomic.Bool        // a term's Runnables may be running
 	setUp       atomic.Bool        // Setup has been called
 	shared      []manager.Runnable // what it added on both calls at start-up
 }

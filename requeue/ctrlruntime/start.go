@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 )
@@ -39,6 +40,8 @@ func (m *electedManager) Start(ctx context.Context) error {
 	select {
 	case err = <-led:
 	case <-withoutWaiting:
+		err = m.awaitBriefly(led)
+	case <-m.exit.leaseOver:
 	case <-m.exit.overdue:
 	}
 	select {
@@ -48,6 +51,29 @@ func (m *electedManager) Start(ctx context.Context) error {
 	}
 	return errors.Join(m.exit.err(), err)
 }
+
+// briefWait is all the time that a GracefulShutdownTimeout of 0 gives. Work that is idle stops
+// in it, and the Lease can then be released.
+const briefWait = 100 * time.Millisecond
+
+func (m *electedManager) awaitBriefly(led <-chan error) error {
+	select {
+	case err := <-led:
+		return err
+	case <-time.After(briefWait):
+	}
+	if !m.working.Load() && m.cfg.Elector != nil { // What is left is the release, which has a limit.
+		select {
+		case err := <-led:
+			return err
+		case <-m.exit.leaseOver:
+		case <-time.After(releaseWait):
+		}
+	}
+	return nil
+}
+
+const releaseWait = 5 * time.Second
 
 func inBackground(f func() error) <-chan error {
 	result := make(chan error, 1)
@@ -105,7 +131,7 @@ func (m *electedManager) lead(ctx context.Context, types []watchedType) error {
 		work = m.exit.after(work)
 	}
 	if m.cfg.Elector != nil {
-		work = m.cfg.Elector.Guard(work)
+		work = m.exit.afterElector(m.cfg.Elector.Guard(work))
 		ctx, cancel := context.WithCancel(ctx)
 		var relisting sync.WaitGroup
 		relisting.Go(func() { m.informers.relistAfterRestores(ctx, m.cfg.Elector) })

@@ -106,6 +106,8 @@ func (g *gate) expectSetup() (returned func()) {
 // runTerm starts the leader's work at once. The gate then holds back each part of it
 // for as long as its own types need.
 func (m *electedManager) runTerm(ctx context.Context) error {
+	m.working.Store(true)
+	defer m.working.Store(false)
 	g := newGate(ctx, m.syncTimeout(), m.log, &m.informers.handedOut)
 	m.informers.setGate(g)
 	var maintaining sync.WaitGroup

@@ -12,9 +12,9 @@ import (
 // object that the server returned, before the reconcile returns. For the keys that the
 // object maps to:
 //
-//   - The write's event, its echo, does not cut a backoff short. Nor does it cut short a
-//     delay or undo a terminal error of the reconcile that wrote. A key that has no
-//     further run planned gets one, as after any event.
+//   - The write's event, its echo, does not cut a backoff short. After a longer delay or a
+//     terminal error of a reconcile that was running, it leads to a run within MaxBackoff,
+//     since it may hold somebody else's change. Any other key runs as after any event.
 //   - The next reconcile waits until the cache has the write, for at most 10s. No worker
 //     is held up by that.
 //

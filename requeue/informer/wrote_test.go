@@ -151,6 +151,46 @@ func advanceAlone(d time.Duration) {
 	}
 }
 
+// A patch that changes nothing returns the version of somebody else's change.
+func TestAChangeThatIsTakenForAnEchoIsNotLost(t *testing.T) {
+	for _, err := range []error{nil, requeue.Terminal(errBroken), requeue.RetryAfter(errBroken, time.Hour)} {
+		for _, lag := range []time.Duration{0, 2 * time.Second} {
+			synctest.Test(t, func(t *testing.T) {
+				w := newWriter(t)
+				w.start(func(run int) (requeue.Result, error) {
+					if run == 1 {
+						w.source.Wrote(w.write("foreign"))
+						time.Sleep(time.Second)
+					}
+					return requeue.Result{After: time.Hour}, err
+				})
+				w.api.LagWatches(lag)
+				w.write("new")
+				advance(10 * time.Minute)
+				w.wantRuns(lag, lag+max(lag, time.Second)+time.Minute)
+			})
+		}
+	}
+}
+
+func TestWritesThatKeepComingDoNotHoldAKeyForEver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWriter(t)
+		w.source = informer.FilterUpdates(w.source, func(_, _ *coordinationv1.Lease) bool { return false })
+		w.start(func(int) (requeue.Result, error) { return requeue.Result{}, nil })
+		w.write("new")
+		synctest.Wait()
+		w.api.LagWatches(3 * time.Second)
+		for i := range 20 {
+			if w.source.Wrote(w.write(fmt.Sprint(i))); i == 0 {
+				w.queue.Add(cache.NewObjectName("ns", "a"))
+			}
+			advance(time.Second)
+		}
+		w.wantRuns(0, 3*time.Second)
+	})
+}
+
 func TestOtherChangesStillCutABackoffShort(t *testing.T) {
 	for _, foreign := range []string{"before the write", "before the call", "after the call", "many", "later"} {
 		synctest.Test(t, func(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -25,6 +26,7 @@ func TestWorkBehindElectedNeverRunsOnTwoReplicas(t *testing.T) {
 	var working atomic.Int32
 	start := func(api *rest.Config) (ctrl.Manager, *testenv.Call) {
 		mgr, err := ctrlruntime.NewManager(&rest.Config{Host: "server.invalid"}, ctrl.Options{
+			Scheme:         runtime.NewScheme(), // LeaderElectionConfig makes controller-runtime write to it.
 			LeaderElection: true, LeaderElectionNamespace: e.namespace, LeaderElectionID: leaseName, LeaderElectionConfig: api,
 			LeaderElectionLabels: map[string]string{"team": "a"}, Metrics: metricsserver.Options{BindAddress: "0"},
 			LeaseDuration: &quick.lease, RenewDeadline: &quick.renew, RetryPeriod: ptr.To(quick.retry),
