@@ -9,11 +9,12 @@ export RAPID_SEED
 
 .PHONY: test test-oldest lint apidiff cross dist test-release fuzz mutants mutants-mechanical chaos bench bench-micro bench-servers
 
+# GOFLAGS reaches the programs that tests build.
 # The tests on real servers mostly wait, so more of them run at once than there are cores.
-TEST = assets=$$(go run ./internal/cmd/fetch) && \
+TEST = assets=$$(GOFLAGS="$(GOFLAGS)" go run ./internal/cmd/fetch) && \
 	KUBEBUILDER_ASSETS=$$assets go test -race -count=1 -parallel=8 -timeout=20m $(TESTFLAGS)
 test:
-	$(TEST) $(NEWEST) ./...
+	export GOFLAGS="$(GOFLAGS) $(NEWEST)"; $(TEST) ./...
 
 # The library, and the suites whose outcome depends on Kubernetes' libraries.
 test-oldest:
@@ -88,8 +89,8 @@ bench-micro:
 bench-servers:
 	mkdir -p dist
 	go test $(NEWEST) ./internal/suite/peers -run Noticing -v -bench Once -benchtime 1x >dist/servers.txt
-	assets=$$(go run ./internal/cmd/fetch) && KUBEBUILDER_ASSETS=$$assets \
-		go test $(NEWEST) -p 1 ./internal/suite/e2e ./examples/... -run '^$$' -bench . -benchtime 1x -timeout 30m >>dist/servers.txt || \
+	assets=$$(go run ./internal/cmd/fetch) && KUBEBUILDER_ASSETS=$$assets GOFLAGS="$(GOFLAGS) $(NEWEST)" \
+		go test -p 1 ./internal/suite/e2e ./examples/... -run '^$$' -bench . -benchtime 1x -timeout 30m >>dist/servers.txt || \
 		{ cat dist/servers.txt; exit 1; }
 	grep 'Cluster API' dist/servers.txt
 	go run ./internal/cmd/ratios <dist/servers.txt

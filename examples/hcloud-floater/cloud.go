@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -33,6 +34,8 @@ type cloud struct {
 	servers listing[string, string]     // ids by name
 	running listing[string, sets.Empty] // the ids of addresses that have an action running
 	busy    atomic.Pointer[busyList]
+	gone    sync.Map // the ids of servers that have proved not to exist, which Hetzner does not use again
+	access  writeAccess
 }
 
 // A busyList has the addresses that had an action running at the latest sync.
@@ -45,12 +48,17 @@ type busyList struct {
 // since only a restart reads the settings again.
 type rejectedError struct{ error }
 
-func newCloud(o *options, op *operator.Operator, log *slog.Logger, exit func(error)) (c *cloud, err error) {
+func newCloud(o *options, op *operator.Operator, log *slog.Logger, exit func(error)) (*cloud, error) {
+	return newCloudThrough(o, func(next http.RoundTripper) http.RoundTripper {
+		return exceptProbes{fenced: op.Fence(lastCheck{next}), next: next}
+	}, op.Metrics.Allocator(name), log, exit)
+}
+
+func newCloudThrough(o *options, wrap func(http.RoundTripper) http.RoundTripper, hooks fipalloc.Hooks, log *slog.Logger, exit func(error)) (c *cloud, err error) {
 	c = &cloud{log: log, maxAge: 2 * *o.syncInterval, exit: exit}
 	if c.provider, err = hetzner.New(hetzner.Config{
 		Token: o.token, Endpoint: o.endpoint, LabelSelector: o.floating.text, RequestsPerHour: o.requestsPerHour,
-		RequestTimeout: *o.timeout, ActionTimeout: *o.timeout,
-		WrapTransport: func(next http.RoundTripper) http.RoundTripper { return op.Fence(lastCheck{next}) },
+		RequestTimeout: *o.timeout, ActionTimeout: *o.timeout, WrapTransport: wrap,
 	}); err != nil {
 		flags := strings.NewReplacer("hetzner: ", "", "Config.Token", "the token of --hcloud-token or its file", "Config.Endpoint", "--hcloud-endpoint")
 		return nil, cli.Usagef("%s", flags.Replace(err.Error()))
@@ -59,7 +67,7 @@ func newCloud(o *options, op *operator.Operator, log *slog.Logger, exit func(err
 	c.ips.limit, c.servers.limit = *o.syncInterval, *o.syncInterval
 	c.busy.Store(&busyList{})
 	c.allocator, err = fipalloc.New(c.provider, fipalloc.Config{
-		CallTimeout: 20*time.Second + 2**o.timeout, Logger: log, Hooks: op.Metrics.Allocator(name),
+		CallTimeout: 20*time.Second + 2**o.timeout, Logger: log, Hooks: hooks,
 	})
 	return c, err
 }
@@ -93,7 +101,13 @@ func (c *cloud) check(ctx context.Context) error {
 	if age, listed := c.ips.age(); listed && age < c.maxAge && c.allocator.Status().Err == nil {
 		return nil
 	}
-	return c.ips.refresh(ctx)
+	err := c.ips.refresh(ctx)
+	// A spent budget is no outage. If it closed the barrier, the moves that it is kept for would stop.
+	var later delayer
+	if _, listed := c.ips.age(); listed && errors.As(err, &later) && c.allocator.Status().Err == nil {
+		return nil
+	}
+	return err
 }
 
 // sync reads everything again. Only the list of addresses is essential.

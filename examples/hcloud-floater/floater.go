@@ -1,15 +1,18 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
+	"strings"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/keelson/keelson/fipalloc"
 	"github.com/keelson/keelson/requeue"
@@ -76,8 +79,9 @@ func (f *floater) reconcile(ctx context.Context, key netip.Prefix) (requeue.Resu
 type round struct {
 	*floater
 	addressState
-	key     netip.Prefix
-	holders []*service
+	key        netip.Prefix
+	holders    []*service
+	serverless sets.Set[string] // the nodes that this round has passed over
 }
 
 // run returns when to look again, if time alone can change the outcome.
@@ -97,7 +101,7 @@ func (r *round) run(ctx context.Context) (time.Duration, error) {
 		return ip.retry, nil
 	}
 
-	p := r.view.place(r.holders, r.followed, time.Now())
+	p := r.place(ctx)
 	if r.followed = p.followed; p.node == "" {
 		r.unsure = true // Its server may be deleted, and come back under the same name.
 		if r.emit(corev1.EventTypeWarning, "NoCandidate", "", "No node can serve %s, so it stays where it is", r) {
@@ -115,6 +119,25 @@ func (r *round) run(ctx context.Context) (time.Duration, error) {
 		return 0, fmt.Errorf("node %s, for the Service %s: %w", p.node, r.holders[0].id(), err)
 	}
 	return p.expires, nil
+}
+
+// place passes over nodes that are no cloud server of the project, which Kubernetes does not
+// always show. If that leaves none, it returns the first, whose attach then says what is wrong.
+func (r *round) place(ctx context.Context) placement {
+	first := r.view.place(r.holders, r.followed, time.Now())
+	p, recheck := first, time.Duration(0)
+	for p.node != "" {
+		server, err := r.findServer(ctx, p.node)
+		if err != nil || server.found { // The attach meets the same error.
+			p.expires = min(cmp.Or(p.expires, recheck), cmp.Or(recheck, p.expires))
+			return p
+		}
+		r.serverless, recheck = r.serverless.Clone().Insert(p.node), min(cmp.Or(recheck, server.retry), server.retry)
+		p = r.view.without(r.serverless).place(r.holders, r.followed, time.Now())
+		p.why += ", passing over " + strings.Join(sets.List(r.serverless), ", ") + ": the project has no server of that name"
+	}
+	r.serverless = nil
+	return first
 }
 
 func (r *round) attach(ctx context.Context, ip finding[fipalloc.IP], p placement) error {
@@ -149,11 +172,19 @@ func (r *round) attach(ctx context.Context, ip finding[fipalloc.IP], p placement
 	return err
 }
 
-func (r *round) serverOf(ctx context.Context, nodeName string) (string, error) {
+// findServer goes by a node's providerID. That cannot be changed, so for a server that was
+// created again it goes by the name.
+func (r *round) findServer(ctx context.Context, nodeName string) (finding[string], error) {
 	if n := r.view.node(nodeName); n != nil && n.server != "" {
-		return n.server, nil
+		if _, gone := r.cloud.gone.Load(n.server); !gone {
+			return finding[string]{value: n.server, found: true}, nil
+		}
 	}
-	server, err := r.cloud.servers.find(ctx, nodeName)
+	return r.cloud.servers.find(ctx, nodeName)
+}
+
+func (r *round) serverOf(ctx context.Context, nodeName string) (string, error) {
+	server, err := r.findServer(ctx, nodeName)
 	if err == nil && !server.found {
 		err = errors.New("the Hetzner project has no server of that name")
 	}

@@ -48,6 +48,7 @@ type world struct {
 	ns      string
 	account *controlplane.Account
 	servers map[string]int64
+	plain   bool // replicas run without the race detector
 }
 
 func newWorld(tb testing.TB, variant string) *world {
@@ -105,12 +106,15 @@ func (w *world) exec(env []string, args ...string) *replica {
 	w.tb.Helper()
 	r := &replica{}
 	api := apptest.Serve(w.tb, http.HandlerFunc(func(rw http.ResponseWriter, req *http.Request) {
-		if req.Method != http.MethodGet {
+		if req.Method != http.MethodGet && !strings.Contains(req.URL.Path, "/floating_ips/0/") { // That is the check of the token.
 			r.writes.Add(1)
 		}
 		w.ServeHTTP(rw, req)
 	}))
 	cmd := apptest.Command(w.tb, name, args...)
+	if w.plain {
+		cmd.Path = process.PlainBinary(w.tb, "examples/"+name)
+	}
 	cmd.Env = slices.Concat(cmd.Env, []string{
 		"HCLOUD_ENDPOINT=" + api.URL + "/v1", "KUBECONFIG=" + controlplane.Kubeconfig(w.tb, w.account.Config),
 		"HCLOUD_IP_FLOATER_METALLB_NAMESPACE=" + w.ns,

@@ -84,12 +84,15 @@ func run(ctx context.Context, cmd *cli.Command, o *options, args []string) (err 
 	defer a.events.stop()
 
 	var deps *barrier.Barrier
+	checks := map[string]func(context.Context) error{
+		"hetzner":    a.cloud.check,
+		"kubernetes": func(ctx context.Context) error { return a.cluster.check(ctx, deps.Reset) },
+	}
+	if !o.dryRun {
+		checks["token"] = a.cloud.checkToken
+	}
 	if deps, err = barrier.New(barrier.Config{
-		Checks: map[string]func(context.Context) error{
-			"hetzner":    a.cloud.check,
-			"kubernetes": func(ctx context.Context) error { return a.cluster.check(ctx, deps.Reset) },
-		},
-		Interval: time.Second, Timeout: time.Minute + *o.timeout, Logger: cmd.Log, Hooks: a.op.Metrics.Barrier(name),
+		Checks: checks, Interval: time.Second, Timeout: time.Minute + *o.timeout, Logger: cmd.Log, Hooks: a.op.Metrics.Barrier(name),
 	}); err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -72,6 +73,11 @@ type pod struct {
 	labels                            [][2]string // smaller than a map
 	node                              string
 	ready, finished, leaving, speaker bool
+	apiServer                         bool // so its node is of the control plane
+
+	// Of a speaker:
+	ignoresExclusion bool
+	relabeling       relabeling
 }
 
 func digestPod(in *corev1.Pod) *pod {
@@ -88,7 +94,40 @@ func digestPod(in *corev1.Pod) *pod {
 	// MetalLB's manifests use the first pair of labels, and its Helm chart the second.
 	p.speaker = in.Spec.HostNetwork && (in.Labels["app"] == "metallb" && in.Labels["component"] == "speaker" ||
 		in.Labels["app.kubernetes.io/name"] == "metallb" && in.Labels["app.kubernetes.io/component"] == "speaker")
+	// As kubeadm and Talos label it. A tenant cannot create pods in this namespace.
+	p.apiServer = in.Namespace == metav1.NamespaceSystem && (in.Labels["component"] == "kube-apiserver" || in.Labels["k8s-app"] == "kube-apiserver")
+	if p.speaker {
+		for _, c := range in.Spec.Containers {
+			p.readSpeaker(c)
+		}
+	}
 	return p
+}
+
+// A relabeling says how far the label of a speaker's status can be trusted, where it differs
+// from status.node.
+type relabeling uint8
+
+const (
+	unknownVersion  relabeling = iota
+	labelCanBeStale            // v0.14: the address may have gone back to status.node
+	labelIsRight
+)
+
+var speakerImage = regexp.MustCompile(`speaker:v?0\.(\d+)\.`)
+
+func (p *pod) readSpeaker(c corev1.Container) {
+	for _, arg := range slices.Concat(c.Command, c.Args) {
+		if name, value, hasValue := strings.Cut(arg, "="); name == "--ignore-exclude-lb" || name == "-ignore-exclude-lb" {
+			on, _ := strconv.ParseBool(value) // The speaker would not have started.
+			p.ignoresExclusion = on || !hasValue
+		}
+	}
+	if version := speakerImage.FindStringSubmatch(c.Image); version != nil {
+		if p.relabeling = labelIsRight; version[1] == "14" {
+			p.relabeling = labelCanBeStale
+		}
+	}
 }
 
 type node struct {
@@ -125,8 +164,9 @@ func parseProviderID(text string) (server string, dedicated bool) {
 // A claim ties nodes to a Service. It is an EndpointSlice or a ServiceL2Status.
 type claim struct {
 	header
-	service string
-	nodes   []string // "" stands for an endpoint that is on no node
+	service   string
+	nodes     []string // "" stands for an endpoint that is on no node
+	relabeled string   // the node of a status's label, if that is not status.node
 }
 
 func digestSlice(in *discoveryv1.EndpointSlice) *claim {
@@ -136,10 +176,11 @@ func digestSlice(in *discoveryv1.EndpointSlice) *claim {
 			nodes[intern(*cmp.Or(e.NodeName, new(string)))] = true
 		}
 	}
-	return &claim{headerOf(in), in.Namespace + "/" + in.Labels[discoveryv1.LabelServiceName], slices.Collect(maps.Keys(nodes))}
+	return &claim{header: headerOf(in), service: in.Namespace + "/" + in.Labels[discoveryv1.LabelServiceName], nodes: slices.Collect(maps.Keys(nodes))}
 }
 
-// digestStatus ignores the labels, which are written first and can contradict the status.
+// digestStatus ignores an object that has only its labels, which are written first. Before v0.16, a
+// new announcer may take over the old one's object, and can then change only its label.
 func digestStatus(in *unstructured.Unstructured) *claim {
 	field := func(name string) string {
 		text, _, _ := unstructured.NestedString(in.Object, "status", name) // Anything else is as good as empty.
@@ -148,6 +189,9 @@ func digestStatus(in *unstructured.Unstructured) *claim {
 	c := &claim{header: headerOf(in), service: field("serviceNamespace") + "/" + field("serviceName")}
 	if field("node") != "" {
 		c.nodes = []string{field("node")}
+		if label := in.GetLabels()["metallb.io/node"]; label != field("node") {
+			c.relabeled = label
+		}
 	}
 	return c
 }

@@ -28,6 +28,7 @@ type placement struct {
 type announcement struct {
 	service, node string
 	withdrawn     time.Time // when it was first missed
+	doubted       bool      // its label may be stale
 }
 
 // place chooses a node for the floating IP of some Services, given the
@@ -46,8 +47,8 @@ func (v *view) place(holders []*service, last announcement, now time.Time) place
 	const announced = "where MetalLB announces it"
 	speakers := v.speakers()
 	for _, s := range holders {
-		if name := v.announcer(s, speakers); name != "" {
-			return placement{node: name, why: announced, followed: announcement{service: s.id(), node: name}}
+		if next := v.announcement(s, last, speakers); next.node != "" {
+			return placement{node: next.node, why: announced, followed: next}
 		}
 		if last.service == s.id() && v.canAnnounce(s, last.node, speakers) {
 			last.withdrawn = cmp.Or(last.withdrawn, now)
@@ -76,25 +77,58 @@ func lowest(nodes []string, text string) string {
 	return winner
 }
 
-// announcer returns the node of the newest status that can be true. Before v0.16,
-// MetalLB could leave old ones behind.
-func (v *view) announcer(s *service, speakers sets.Set[string]) string {
+// announcement returns the newest status that can be true. Before v0.16, MetalLB could leave
+// old ones behind.
+func (v *view) announcement(s *service, last announcement, speakers sets.Set[string]) announcement {
+	next := announcement{service: s.id()}
 	var newest time.Time
 	var nodes []string
 	for _, status := range caches.By[*claim](v.statuses, byOwner, s.id()) {
-		if len(status.nodes) == 0 || !v.canAnnounce(s, status.nodes[0], speakers) {
+		if len(status.nodes) == 0 {
+			continue
+		}
+		name := status.nodes[0]
+		if status.relabeled != "" {
+			var doubted bool
+			name, doubted = v.resolveRelabeled(s, status, last, speakers)
+			next.doubted = next.doubted || doubted
+		}
+		if !v.canAnnounce(s, name, speakers) {
 			continue
 		}
 		if created := status.CreationTimestamp.Time; created.After(newest) {
-			newest, nodes = created, []string{status.nodes[0]}
+			newest, nodes = created, []string{name}
 		} else if created.Equal(newest) {
-			nodes = append(nodes, status.nodes[0])
+			nodes = append(nodes, name)
 		}
 	}
-	if len(nodes) == 0 {
-		return ""
+	next.node = lowest(nodes, s.first)
+	return next
+}
+
+// resolveRelabeled chooses between a status's label and its status.node. The label is the later
+// word, and a node that has died looks alive for a while. But in v0.14 a node that comes back
+// takes the address without a write. Where that may have happened, MetalLB's hash decides.
+func (v *view) resolveRelabeled(s *service, status *claim, last announcement, speakers sets.Set[string]) (node string, doubted bool) {
+	first, version := status.nodes[0], unknownVersion
+	for _, p := range caches.By[*pod](v.pods, byOwner, speaker) {
+		if p.node == first || version == unknownVersion {
+			version = p.relabeling
+		}
 	}
-	return lowest(nodes, s.first)
+	if version == labelIsRight {
+		return status.relabeled, false
+	}
+	followed := last.service == s.id()
+	switch {
+	case !v.canAnnounce(s, first, speakers):
+		return status.relabeled, true
+	case !v.canAnnounce(s, status.relabeled, speakers):
+		return first, true
+	case followed && last.doubted, !followed && version == labelCanBeStale:
+		return lowest([]string{first, status.relabeled}, s.first), true
+	}
+	return status.relabeled, false
 }
 
 func (v *view) canAnnounce(s *service, name string, speakers sets.Set[string]) bool {
@@ -112,16 +146,35 @@ func (v *view) candidates(s *service, speakers sets.Set[string]) []string {
 	case v.nodes != nil:
 		names = v.nodes.ListKeys()
 	}
-	return slices.DeleteFunc(names, func(name string) bool {
-		n := v.node(name)
-		return !v.alive(name, speakers) || n != nil && n.excluded
-	})
+	names = slices.DeleteFunc(names, func(name string) bool { return !v.alive(name, speakers) })
+
+	ignoring := v.nodesOf(speaker, func(p *pod) bool { return p.ignoresExclusion && !p.leaving })
+	if v.nodes != nil {
+		return slices.DeleteFunc(names, func(name string) bool { n := v.node(name); return n != nil && n.excluded && !ignoring.Has(name) })
+	}
+	// The control plane usually has the label that excludes it. If nothing else is left, it cannot have.
+	excluded := v.nodesOf(apiServer, func(p *pod) bool { return !p.finished }).Difference(ignoring)
+	if workers := slices.DeleteFunc(slices.Clone(names), excluded.Has); len(workers) > 0 {
+		return workers
+	}
+	return names
+}
+
+// nodesOf returns the nodes that have a pod with the role, of which the condition holds.
+func (v *view) nodesOf(role string, condition func(*pod) bool) sets.Set[string] {
+	nodes := sets.New[string]()
+	for _, p := range caches.By[*pod](v.pods, byOwner, role) {
+		if condition(p) {
+			nodes.Insert(p.node)
+		}
+	}
+	return nodes
 }
 
 // allowed reports whether a node may be given an address at all.
 func (v *view) allowed(name string) bool {
 	n := v.node(name)
-	return name != "" && (v.nodes == nil || n != nil && n.allowed)
+	return name != "" && !v.passedOver.Has(name) && (v.nodes == nil || n != nil && n.allowed)
 }
 
 func (v *view) alive(name string, speakers sets.Set[string]) bool {

@@ -5,14 +5,16 @@ import (
 	"net/netip"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/keelson/keelson/examples/internal/caches"
 )
 
 const (
-	byOwner = "owner" // a Service's floating IPs, a claim's Service, or "speaker" for such a pod
-	speaker = "speaker"
+	byOwner   = "owner" // a Service's floating IPs, a claim's Service, or a pod's role
+	speaker   = "speaker"
+	apiServer = "api-server"
 )
 
 // A view is the cluster as the caches show it. One that is not readable is nil.
@@ -21,6 +23,14 @@ type view struct {
 
 	legacy           bool
 	metalLBNamespace string
+	passedOver       sets.Set[string] // nodes
+}
+
+// without returns the view, in which some nodes can have no address.
+func (v *view) without(nodes sets.Set[string]) *view {
+	narrower := *v
+	narrower.passedOver = nodes
+	return &narrower
 }
 
 func (v *view) indexers() cache.Indexers {
@@ -38,6 +48,9 @@ func (v *view) indexers() cache.Indexers {
 			case *pod:
 				if v.isSpeaker(o) {
 					owners = append(owners, speaker)
+				}
+				if o.apiServer {
+					owners = append(owners, apiServer)
 				}
 			}
 			return owners, nil
@@ -74,7 +87,7 @@ func (*view) serviceKeys(s *service) []netip.Prefix { return s.keys }
 func (*view) nodeKeys(*node) []netip.Prefix { return []netip.Prefix{allKeys} }
 
 func (v *view) podKeys(p *pod) (keys []netip.Prefix) {
-	if v.isSpeaker(p) {
+	if v.isSpeaker(p) || p.apiServer {
 		return []netip.Prefix{allKeys}
 	}
 	for _, s := range v.selecting(p) {

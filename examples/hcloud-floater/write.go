@@ -53,7 +53,26 @@ func (r *round) move(ctx context.Context, id, server, nodeName string) error {
 	return err
 }
 
+// requestsNeeded counts a read, the assign and four polls of its action, and the lists that
+// come first.
+func (r *round) requestsNeeded() int {
+	n := 6
+	if r.unsure {
+		n++
+	}
+	if r.floating.text != "" {
+		n++
+	}
+	return n
+}
+
 func (r *round) write(ctx context.Context, id, server, nodeName string) error {
+	ctx, release, err := r.cloud.provider.Reserve(ctx, r.requestsNeeded())
+	if err != nil {
+		return err
+	}
+	defer release()
+
 	// An action in flight, ours or an earlier leader's, can move the address after we
 	// read it as correct. So that read counts only if no action was running before it.
 	var pending error
@@ -75,15 +94,18 @@ func (r *round) write(ctx context.Context, id, server, nodeName string) error {
 
 	ctx = context.WithValue(ctx, wantedKey{}, func() bool {
 		holders := r.view.holders(r.key)
-		return len(holders) > 0 && r.view.place(holders, r.followed, time.Now()).node == nodeName
+		return len(holders) > 0 && r.view.without(r.serverless).place(holders, r.followed, time.Now()).node == nodeName
 	})
-	err := cmp.Or(r.cloud.allocator.Attach(ctx, id, server), pending)
+	err = cmp.Or(r.cloud.allocator.Attach(ctx, id, server), pending)
 	r.server, r.attached, r.unsure = server, time.Now(), err != nil
 	switch {
 	case errors.Is(err, fipalloc.ErrNotFound):
 		r.cloud.ips.drop(r.key)
 	case errors.Is(err, fipalloc.ErrTargetNotFound):
 		r.cloud.servers.drop(nodeName) // It may have been created again, with another id.
+		r.cloud.gone.Store(server, true)
+	case errors.Is(err, fipalloc.ErrForbidden):
+		r.cloud.access.refused(err)
 	}
 	return err
 }

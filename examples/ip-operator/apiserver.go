@@ -23,6 +23,10 @@ type apiServer struct {
 	claims dynamic.NamespaceableResourceInterface
 }
 
+func (a *app) newAPIServer() *apiServer {
+	return &apiServer{app: a, claims: a.dynamic.Resource(*a.served.Load())}
+}
+
 func (a *apiServer) create(ctx context.Context, s *corev1.Service) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -88,6 +92,14 @@ func (a *apiServer) confirm(ctx context.Context, name string, cached *claim) err
 		return fmt.Errorf("--k8s-manifest-ns: the namespace %s is being deleted", namespace.Name)
 	}
 	return nil
+}
+
+func (a *apiServer) ending(ctx context.Context, name string) bool {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	namespace, err := a.kube.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
+	a.op.Denied(err, operator.Rule{Resource: "namespaces", Verbs: "get"}, "leases that have been torn down count against --max-deletions")
+	return err == nil && namespace.DeletionTimestamp != nil
 }
 
 // wrote logs a write, or classifies its error.

@@ -275,3 +275,5 @@ func TestAnyMigrationKeepsEveryAddress(t *testing.T) {
 		}
 	})
 }
+
+func (*machine) ending(context.Context, string) bool { return false }

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 
@@ -27,6 +28,7 @@ FLAGS
 Examples:
   ip-operator --provider akash143ypn84kuf379tv9wvcxsmamhj83d5pg2rfc8v
   AP_PROVIDER=akash143ypn84kuf379tv9wvcxsmamhj83d5pg2rfc8v ip-operator --leader-elect --metrics-address :9090
+  ip-operator --provider akash143ypn84kuf379tv9wvcxsmamhj83d5pg2rfc8v --dry-run
   curl localhost:8080/barrier    # why it answers 503
 
 A variable may start with AKASH_ instead of AP_.`
@@ -59,6 +61,7 @@ type app struct {
 
 	cluster, deps *barrier.Barrier
 	usageReader   *usageReader
+	brake         *brake                   // nil if it is off
 	served        atomic.Pointer[resource] // where the ProviderLeasedIPs were last found
 	session       atomic.Pointer[session]  // nil until the caches are filled
 }
@@ -70,6 +73,9 @@ func run(ctx context.Context, cmd *cli.Command, o *options, words []string) erro
 	a, err := newApp(cmd, o)
 	if err != nil {
 		return err
+	}
+	if o.dryRun {
+		return a.printPlan(ctx, cmd.Stdout)
 	}
 	flag, address, err := a.listenAddress(ctx)
 	if err != nil {
@@ -92,6 +98,12 @@ func newApp(cmd *cli.Command, o *options) (a *app, err error) {
 		return nil, err
 	}
 	a.usageReader = newUsageReader(o, a.dynamic, a.op, a.log)
+	if o.maxDeletions > 0 {
+		a.brake = newBrake(o.provider, o.maxDeletions, a.log)
+	}
+	a.op.Registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "ip_operator_held_services", Help: "Services that nothing asks for, and that the brake on mass deletion keeps.",
+	}, func() float64 { return float64(len(a.diagnosis().Held)) }))
 
 	interval := min(*o.retryDelay, *o.refreshInterval)
 	if a.cluster, err = barrier.New(barrier.Config{

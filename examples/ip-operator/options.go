@@ -34,6 +34,8 @@ type options struct {
 	restPort                            uint16
 	podName, podNamespace               string
 	failureLimit, entryLimit            int
+	maxDeletions                        int
+	dryRun                              bool
 	retryDelay, refreshInterval, resync *time.Duration
 	maxClosed                           *time.Duration
 }
@@ -59,6 +61,8 @@ func defineFlags(cmd *cli.Command) *options {
 	o.refreshInterval = cmd.Duration("web-refresh-interval", 5*time.Second, 10*time.Millisecond, "check this often instead, if it is shorter")
 	o.resync = cmd.Duration("prune-interval", 10*time.Minute, 10*time.Millisecond, "how often every Service is checked, even without a change")
 	o.maxClosed = cmd.Duration("max-closed", 0, 0, "fail /healthz once the barrier has been closed for this long; 0 for never")
+	f.BoolVar(&o.dryRun, "dry-run", false, "print each Service that would be created, changed or deleted, write nothing, and exit")
+	f.IntVar(&o.maxDeletions, "max-deletions", 3, "the most leases that lose Services within 10m while their namespaces stay; 0 for no limit")
 	f.IntVar(&o.failureLimit, "event-failure-limit", 3, "how many failures in a row put a lease in /ignored-leases")
 	f.IntVar(&o.entryLimit, "ignore-list-entry-limit", 131072, "the most leases that /ignored-leases shows")
 	cmd.Duration("ignore-list-age-limit", 726*time.Hour, 0, "no effect: a lease is listed for exactly as long as it fails")
@@ -73,6 +77,7 @@ func defineFlags(cmd *cli.Command) *options {
 		}
 		cmd.Env(flag.Name, variables...)
 	})
+	defineInheritedFlags(cmd)
 	return o
 }
 
@@ -123,6 +128,9 @@ func (o *options) validate(words []string) error {
 	}
 	if o.failureLimit < 0 || o.entryLimit < 0 {
 		return cli.Usagef("--event-failure-limit and --ignore-list-entry-limit cannot be negative")
+	}
+	if o.maxDeletions < 0 {
+		return cli.Usagef("--max-deletions cannot be negative")
 	}
 	host := strings.ToLower(strings.TrimSpace(o.restAddress))
 	if ip, err := netip.ParseAddr(strings.Trim(host, "[]")); err == nil && !strings.ContainsAny(ip.Zone(), "[]") {

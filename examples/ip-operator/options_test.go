@@ -37,6 +37,26 @@ func TestBothGenerationsOfTheCommandLine(t *testing.T) {
 	}
 }
 
+func TestInheritedFlagsAreAccepted(t *testing.T) {
+	logs := func(o *options) string {
+		return o.flags.Lookup("log-level").Value.String() + " " + o.flags.Lookup("log-format").Value.String()
+	}
+	for flags, want := range map[string]string{
+		"--log_level=TRACE --log_format json --log_color --log_timestamp=rfc3339 --grpc-port 8081 --node http://localhost:26657": "debug json",
+		"--log_level=x/market:debug,*:info --log_format=plain --log_color=false":                                                 "info text",
+		"--log-level=warn --log_level=debug": "warn text",
+	} {
+		if o, status, output := parse(t, append(strings.Fields(flags), "--provider", provider)...); status != 0 || logs(o) != want {
+			t.Errorf("%s: status %d, and the logs are %s: %s", flags, status, logs(o), output)
+		}
+	}
+	t.Setenv("AP_LOG_LEVEL", "error")
+	t.Setenv("AKASH_LOG_FORMAT", "plain")
+	if o, status, output := parse(t, "--provider", provider); status != 0 || logs(o) != "error text" {
+		t.Errorf("status %d, and the logs are %s: %s", status, logs(o), output)
+	}
+}
+
 func TestVariablesHaveTwoPrefixes(t *testing.T) {
 	for name, value := range map[string]string{
 		"AKASH_PROVIDER": provider, "AKASH_RETRY_DELAY": "9s", "AP_RETRY_DELAY": "7s", "AP_METAL_LB_POOL": "", "AKASH_LISTEN": "127.0.0.1:1",

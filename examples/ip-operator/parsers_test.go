@@ -24,9 +24,11 @@ func TestPoolSize(t *testing.T) {
 		{" 192.0.2.7/24 ", false, 256},
 		{"192.0.2.0/23", true, 508},
 		{"192.0.2.250 - 192.0.3.5", true, 10},
-		{"192.0.2.0/30,192.0.2.2-192.0.2.5,2001:db8::/120", true, 5 + 256},
+		{"192.0.2.0/30,192.0.2.2-192.0.2.5,2001:db8::/120", true, 5},
 		{"0.0.0.0/0", true, 254 << 24},
-		{"2001:db8::/64,192.0.2.0/24", false, math.MaxInt64},
+		{"2001:db8::/64,192.0.2.0/30", false, 4},
+		{"2001:db8::/120", false, 256},
+		{"2001:db8::/64", false, math.MaxInt64},
 	} {
 		p, err := parsePool(strings.FieldsFunc(c.entries, func(r rune) bool { return r == ',' }), c.avoidBuggy)
 		if err != nil || p.size() != c.want {
@@ -90,8 +92,27 @@ func gauges(total, inUse string) string {
 	return fmt.Sprintf("# TYPE %[1]s gauge\n%[1]s{pool=\"p\"} %[2]s\n%[3]s{pool=\"p\"} %[4]s\n", gaugeTotal, total, gaugeInUse, inUse)
 }
 
+func TestOnlyIPv4IsCountedInAPoolOfBothFamilies(t *testing.T) {
+	ipv4 := func(total, inUse int) string {
+		return fmt.Sprintf("%s{pool=\"p\"} %d\n%s{pool=\"p\"} %d\n", gaugeTotalIPv4, total, gaugeInUseIPv4, inUse)
+	}
+	for text, want := range map[string]counts{
+		gauges("9.223372036854776e+18", "3") + ipv4(4, 1): {Available: 4, InUse: 1},
+		gauges("9.223372036854776e+18", "3") + ipv4(0, 0): {Available: math.MaxInt64, InUse: 3},
+		gauges("16", "3"): {Available: 16, InUse: 3},
+	} {
+		if got, err := parseGauges(strings.NewReader(text), "p"); got != want || err != nil {
+			t.Errorf("got %v, %v from:\n%s", got, err, text)
+		}
+	}
+	p, err := parsePool([]string{"2001:db8::/64", "192.0.2.0/30"}, false)
+	if err != nil || p.count([]string{"2001:db8::1", "192.0.2.1"}) != 1 {
+		t.Errorf("an IPv6 address counts as in use: %v", err)
+	}
+}
+
 func TestParseGauges(t *testing.T) {
-	if got, err := parseGauges(strings.NewReader(gauges("9.223372036854776e+18", "3")), "p"); got != (counts{math.MaxInt64, 3}) || err != nil {
+	if got, err := parseGauges(strings.NewReader(gauges("9.223372036854776e+18", "3")), "p"); got != (counts{Available: 3, InUse: 3, mixed: true}) || err != nil {
 		t.Errorf("got %v, %v", got, err)
 	}
 	for text, want := range map[string]string{

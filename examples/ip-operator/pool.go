@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
-// A pool is the addresses that MetalLB may hand out.
+// A pool is the addresses that MetalLB may give to a lease's Service.
 type pool struct {
 	spans      []span // in order, and apart
 	avoidBuggy bool   // without the IPv4 addresses that end in .0 or .255
@@ -39,6 +39,11 @@ func parsePool(entries []string, avoidBuggy bool) (*pool, error) {
 		}
 	}
 	slices.SortFunc(spans, func(a, b span) int { return a.first.Compare(b.first) })
+	// A Service takes one address, of the cluster's first family. So where there are both, only
+	// IPv4 can be handed out.
+	if len(spans) > 0 && spans[0].first.Is4() {
+		spans = slices.DeleteFunc(spans, func(s span) bool { return !s.first.Is4() })
+	}
 	p := &pool{avoidBuggy: avoidBuggy}
 	for _, s := range spans {
 		if n := len(p.spans); n == 0 || p.spans[n-1].last.Less(s.first) {

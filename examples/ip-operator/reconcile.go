@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,6 +32,8 @@ type cluster interface {
 	remove(ctx context.Context, s *corev1.Service, cached *claim) error
 	// version reads a Service's resourceVersion, which is "" if there is none.
 	version(context.Context, cache.ObjectName) (string, error)
+	// ending reports whether a namespace is known to be terminating.
+	ending(ctx context.Context, namespace string) bool
 	// record tries to attach an Event to a claim.
 	record(ctx context.Context, c *claim, eventType, reason, message string)
 }
@@ -41,6 +44,7 @@ type reconciler struct {
 	cluster                   cluster
 	provider, pool, namespace string
 	now                       func() time.Time
+	brake                     *brake // nil if it is off
 
 	unseen   perKey[write]
 	unheld   perKey[unheldPin]
@@ -71,10 +75,13 @@ func (r *reconciler) reconcile(ctx context.Context, key string) (requeue.Result,
 		if err != nil && c != nil {
 			unmet = append(unmet, c)
 		}
+		var held heldError
 		switch {
 		case err == nil:
+		case errors.As(err, &held):
+			result.After = min(cmp.Or(result.After, held.recheck), held.recheck)
 		case errors.Is(err, errStale):
-			result.After = recheck
+			result.After = min(cmp.Or(result.After, recheck), recheck)
 		case c == nil:
 			errs = append(errs, err)
 		default:
@@ -189,6 +196,9 @@ func (r *reconciler) deleteIfUnwanted(ctx context.Context, s *corev1.Service, cl
 	replaces := func(c *claim) bool { return c == named || listensAs(s, c) }
 	if named != nil && named.err != nil || slices.ContainsFunc(unmet, replaces) {
 		return nil
+	}
+	if err := r.brake.admit(ctx, r, s); err != nil {
+		return err
 	}
 	r.sent(sharingKey(s), s, "")
 	if err := r.cluster.remove(ctx, s, named); err != nil {

@@ -24,10 +24,19 @@ type portStatus struct {
 	Protocol           corev1.Protocol
 }
 
-// status has one item for each port whose address is final.
+// status has one item for each port, or none until all have their final address. The
+// provider counts the items, so part of them could confirm the lease.
 func (v view) status(lease akash.LeaseID) (ports []portStatus) {
+	for _, c := range v.claimsBy(byNamespace, lease.Namespace()) {
+		if c.err != nil || v.serviceOf(c) == nil {
+			return nil
+		}
+	}
 	for _, s := range v.servicesBy(byNamespace, lease.Namespace()) {
-		if settled(s) && len(s.Spec.Ports) == 1 {
+		if !settled(s) {
+			return nil
+		}
+		if len(s.Spec.Ports) == 1 {
 			port := s.Spec.Ports[0]
 			ports = append(ports, portStatus{port.TargetPort.IntVal, port.Port, s.Spec.Selector[labelWorkload], address(s), port.Protocol})
 		}
@@ -169,7 +178,8 @@ type diagnosis struct {
 	Reason      string            `json:"reason,omitempty"`
 	Checks      map[string]string `json:"checks"` // "ok", or the latest error
 	UsageSource string            `json:"usage-source,omitempty"`
-	Working     bool              `json:"working"` // false on a standby
+	Working     bool              `json:"working"`        // false on a standby
+	Held        []string          `json:"held,omitempty"` // the Services that the brake keeps
 }
 
 func (a *app) diagnosis() diagnosis {
@@ -188,6 +198,7 @@ func (a *app) diagnosis() diagnosis {
 	}
 	if s := a.session.Load(); s != nil {
 		d.Working = !s.queue.Status().Synced.IsZero()
+		d.Held = a.brake.holding(s.view)
 	}
 	return d
 }

@@ -19,8 +19,12 @@ import (
 const (
 	gaugeTotal = "metallb_allocator_addresses_total"
 	gaugeInUse = "metallb_allocator_addresses_in_use_total"
+	// From MetalLB v0.14.0. The two above add up both families.
+	gaugeTotalIPv4 = "metallb_allocator_ipv4_addresses_total"
+	gaugeInUseIPv4 = "metallb_allocator_ipv4_addresses_in_use_total"
 
 	maxMetricsSize = 8 << 20
+	minIPv6Size    = 1 << 24 // Nobody has a pool of this many IPv4 addresses.
 )
 
 // A scraper reads one pool's gauges from MetalLB's controller. It keeps neither
@@ -98,11 +102,19 @@ func parseGauges(body io.Reader, pool string) (c counts, err error) {
 	if err != nil {
 		return counts{}, fmt.Errorf("not Prometheus metrics: %.200s", err.Error())
 	}
-	if c.Available, err = gauge(families, gaugeTotal, pool); err != nil {
+	total, inUse := gaugeTotal, gaugeInUse
+	ipv4, errIPv4 := gauge(families, gaugeTotalIPv4, pool)
+	if ipv4 > 0 {
+		total, inUse = gaugeTotalIPv4, gaugeInUseIPv4
+	}
+	if c.Available, err = gauge(families, total, pool); err != nil {
 		return counts{}, err
 	}
-	if c.InUse, err = gauge(families, gaugeInUse, pool); err != nil {
+	if c.InUse, err = gauge(families, inUse, pool); err != nil {
 		return counts{}, err
+	}
+	if errIPv4 != nil && c.Available >= minIPv6Size {
+		return counts{Available: c.InUse, InUse: c.InUse, mixed: true}, nil
 	}
 	return c, nil
 }

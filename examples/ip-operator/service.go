@@ -31,6 +31,8 @@ func (c *claim) applyTo(s *corev1.Service) {
 	maps.Copy(s.Labels, c.lease.Labels())
 	metav1.SetMetaDataAnnotation(&s.ObjectMeta, annotationKey, c.key)
 
+	delete(s.Annotations, annotationAllowDeletion) // It is wanted, so that must not count later.
+
 	s.Spec.Type = corev1.ServiceTypeLoadBalancer
 	s.Spec.Selector = map[string]string{akash.LabelManaged: "true", labelWorkload: c.workload}
 	var port corev1.ServicePort // An existing one keeps its node port.

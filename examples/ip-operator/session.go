@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -71,33 +72,48 @@ func (a *app) checkCaches(ctx context.Context) error {
 	return errors.New("the caches are still being filled")
 }
 
+// newSession returns empty caches, and the informers and sources that go with them.
+func (a *app) newSession() (*session, []cache.SharedIndexInformer, []informer.Source[string], error) {
+	s := &session{}
+	claims, claimSource := informer.NewWithTransform(&unstructured.Unstructured{}, a.dynamic.Resource(*a.served.Load()).Namespace(a.manifestNamespace), toClaim(a.provider), s.keysOfClaim)
+	services, serviceSource := informer.NewWithTransform(&corev1.Service{}, a.kube.CoreV1().Services(""), trimService, s.keysOfService)
+	s.view = view{claims: claims.GetIndexer(), services: services.GetIndexer()}
+	return s, []cache.SharedIndexInformer{claims, services}, []informer.Source[string]{claimSource, serviceSource},
+		errors.Join(claims.AddIndexers(claimIndexes), services.AddIndexers(serviceIndexes))
+}
+
+func (a *app) newReconciler(v view) *reconciler {
+	return &reconciler{
+		view: v, provider: a.provider, pool: a.pool, namespace: a.manifestNamespace,
+		cluster: a.newAPIServer(), now: time.Now, brake: a.brake,
+	}
+}
+
+// filled waits for the caches, and reports whether they were filled before ctx ended.
+func filled(ctx context.Context, informers []cache.SharedIndexInformer) bool {
+	return wait.PollUntilContextCancel(ctx, 5*time.Millisecond, true, func(context.Context) (bool, error) {
+		return !slices.ContainsFunc(informers, func(i cache.SharedIndexInformer) bool { return !i.HasSynced() }), nil
+	}) == nil
+}
+
 // runSession fills new caches, and works from them whenever the replica may.
 // The context process ends only when the program is shutting down.
 func (a *app) runSession(process, ctx context.Context) error {
-	allClaims := a.dynamic.Resource(*a.served.Load())
-	s := &session{}
-	claims, claimSource := informer.NewWithTransform(&unstructured.Unstructured{}, allClaims.Namespace(a.manifestNamespace), toClaim(a.provider), s.keysOfClaim)
-	services, serviceSource := informer.NewWithTransform(&corev1.Service{}, a.kube.CoreV1().Services(""), trimService, s.keysOfService)
-	if err := errors.Join(claims.AddIndexers(claimIndexes), services.AddIndexers(serviceIndexes)); err != nil {
+	s, informers, sources, err := a.newSession()
+	if err != nil {
 		return err
 	}
-
-	s.view = view{claims: claims.GetIndexer(), services: services.GetIndexer()}
-	r := &reconciler{
-		view: s.view, provider: a.provider, pool: a.pool, namespace: a.manifestNamespace,
-		cluster: &apiServer{app: a, claims: allClaims}, now: time.Now,
-	}
-	var err error
+	r := a.newReconciler(s.view)
 	if s.queue, err = informer.NewQueue(requeue.Config[string]{
 		Reconcile: r.reconcile, ResyncPeriod: *a.resync, Workers: workers, MaxBackoff: maxBackoff,
 		Logger: a.log, Hooks: metrics.Queue[string](a.op.Metrics, "sharing-keys"),
-	}, claimSource, serviceSource); err != nil {
+	}, sources...); err != nil {
 		return err
 	}
 
-	stop := informer.Start(ctx, claims, services)
+	stop := informer.Start(ctx, informers...)
 	defer stop()
-	if !cache.WaitForCacheSync(ctx.Done(), claims.HasSynced, services.HasSynced) {
+	if !filled(ctx, informers) {
 		return nil
 	}
 	a.session.Store(s)

@@ -20,6 +20,8 @@ var poolResource = resource{Group: "metallb.io", Version: "v1beta1", Resource: "
 type counts struct {
 	Available uint64 // the pool's size: the provider subtracts InUse itself
 	InUse     uint64
+
+	mixed bool // the pool has IPv6 addresses that cannot be told apart, so none is reported free
 }
 
 // A reading is what was last learnt about the pool.
@@ -59,8 +61,12 @@ func (u *usageReader) measure(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if before := u.last.Swap(r); before == nil || before.source != r.source {
+	before := u.last.Swap(r)
+	if before == nil || before.source != r.source {
 		u.log.InfoContext(ctx, "counting addresses", "pool", u.name, "source", r.source)
+	}
+	if r.counts.mixed && (before == nil || !before.counts.mixed) {
+		u.log.WarnContext(ctx, "the pool has IPv6 addresses, and MetalLB before 0.14 does not count IPv4 apart, so none is reported free; grant get on IPAddressPools", "pool", u.name)
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/keelson/keelson/examples/internal/akash"
 	"github.com/keelson/keelson/examples/internal/caches"
 )
 
@@ -18,7 +19,7 @@ type view struct{ claims, services cache.Indexer }
 const (
 	byKey       = "key"
 	byService   = "service"
-	byNamespace = "managed-namespace"
+	byNamespace = "lease-namespace"
 	byAddress   = "address"
 	bySocket    = "socket"
 	byPin       = "pin"
@@ -26,8 +27,9 @@ const (
 )
 
 var claimIndexes = cache.Indexers{
-	byKey:     caches.Index(func(c *claim) []string { return []string{c.key} }),
-	byService: caches.Index(func(c *claim) []string { return only(c.err == nil, c.service.String()) }),
+	byKey:       caches.Index(func(c *claim) []string { return []string{c.key} }),
+	byService:   caches.Index(func(c *claim) []string { return only(c.err == nil, c.service.String()) }),
+	byNamespace: caches.Index(func(c *claim) []string { return only(c.lease != akash.LeaseID{}, c.lease.Namespace()) }),
 }
 
 var serviceIndexes = cache.Indexers{

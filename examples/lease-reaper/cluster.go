@@ -130,13 +130,15 @@ func each[L, T runtime.Object](ctx context.Context, list func(context.Context, m
 
 func describe(kind reaper.Kind, u *unstructured.Unstructured) reaper.Object {
 	o := reaper.Object{Kind: kind, Name: u.GetName(), UID: string(u.GetUID()), ResourceVersion: u.GetResourceVersion(), Labels: u.GetLabels()}
+	o.HasFinalizers = len(u.GetFinalizers()) > 0
 	if since := u.GetDeletionTimestamp(); since != nil {
 		o.Deleting = since.Time
 	}
 	if kind != reaper.Namespace {
 		o.Spec, o.SpecErr = akash.LeaseFromSpec(u)
 	}
-	services, _, _ := unstructured.NestedSlice(u.Object, "spec", "group", "services") // What is unreadable counts as none.
+	field, _, _ := unstructured.NestedFieldNoCopy(u.Object, "spec", "group", "services")
+	services, _ := field.([]any) // What is unreadable counts as none.
 	for _, service := range services {
 		if service, ok := service.(map[string]any); ok {
 			count, _, _ := unstructured.NestedInt64(service, "count")

@@ -82,6 +82,9 @@ func (c *controller) reconcile(ctx context.Context, _ string) (requeue.Result, e
 		c.notBefore = time.Now().Add(c.interval)
 	}
 	c.removals.Add(float64(report.Count(reaper.Removed)))
+	if report.Restart != "" {
+		c.reaper.Log.WarnContext(ctx, "the provider needs a restart", "advice", report.Restart)
+	}
 	if ctx.Err() == nil { // An interrupted pass fails every lease that it had not reached.
 		c.publish(ctx, report)
 	}

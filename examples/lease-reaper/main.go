@@ -23,7 +23,7 @@ FLAGS
 Examples:
   lease-reaper --provider akash1... --chain-id akashnet-2 --node http://akash-node-1:26657 --once
   lease-reaper --provider akash1... --chain-id akashnet-2 --node http://akash-node-1:26657 --once --apply
-  lease-reaper --provider akash1... --chain-id akashnet-2 --rest http://akash-node-1:1317 --apply --leader-elect
+  lease-reaper --provider akash1... --chain-id akashnet-2 --node http://akash-node-1:26657 --apply --leader-elect
 `
 
 func main() {

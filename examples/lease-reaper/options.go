@@ -20,7 +20,7 @@ type options struct {
 	// The URLs are parsed late, because a flag's own error would repeat a password.
 	node, rest, witnessNode, witnessREST string
 
-	once, apply                           bool
+	once, apply, skipLiveList             bool
 	maxDeletions                          int
 	rate                                  float64
 	grace, interval, maxBlockAge, timeout *time.Duration
@@ -33,12 +33,13 @@ func defineFlags(cmd *cli.Command) *options {
 	f.StringVar(&o.provider, "provider", "", "the provider's `address` (required)")
 	f.StringVar(&o.chainID, "chain-id", "", "the `network` that the node must be on, such as akashnet-2 (required)")
 	f.StringVar(&o.node, "node", "", "the `URL` of a node's RPC API; by default AKASH_NODE")
-	f.StringVar(&o.rest, "rest", "", "the `URL` of a node's REST API, instead of --node")
+	f.StringVar(&o.rest, "rest", "", "the `URL` of a node's REST API, instead of --node; the node's chart leaves that off unless akash_node.api_enable is set")
 	f.StringVar(&o.witnessNode, "witness-node", "", "the RPC `URL` of a second node, which must agree to every removal")
 	f.StringVar(&o.witnessREST, "witness-rest", "", "the REST `URL` of a second node, instead of --witness-node")
 	f.StringVar(&o.namespace, "manifest-namespace", akash.ManifestNamespace, "the `namespace` of the provider's custom resources")
 	f.BoolVar(&o.once, "once", false, "make one pass, print a report and exit")
 	f.BoolVar(&o.apply, "apply", false, "really delete; without it, only report")
+	f.BoolVar(&o.skipLiveList, "skip-live-list", false, "ask about each lease, and do not list the live ones, for which a node v2 reads the provider's whole history")
 	f.IntVar(&o.maxDeletions, "max-deletions", 20, "the most leases that one pass removes")
 	f.Float64Var(&o.rate, "rate", 20, "the most lease `queries` a second to each node; 0 lifts the limit")
 	o.grace = cmd.DurationWithUnit("grace", 10*time.Minute, 0, "how long after its close a lease is left alone, counting 5s a block")
@@ -76,7 +77,7 @@ func (o *options) reaper(cmd *cli.Command) (r *reaper.Reaper, err error) {
 		return nil, cli.Usagef("--output needs --once; for logs, see --log-format")
 	}
 
-	r = &reaper.Reaper{Apply: o.apply, Grace: *o.grace, MaxDeletions: o.maxDeletions, Log: cmd.Log}
+	r = &reaper.Reaper{Apply: o.apply, Grace: *o.grace, MaxDeletions: o.maxDeletions, SkipLiveList: o.skipLiveList, Log: cmd.Log}
 	if r.Provider, err = akash.ParseAddress(o.provider); err != nil {
 		return nil, cli.Usagef("--provider: %w", err)
 	}

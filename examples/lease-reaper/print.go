@@ -41,6 +41,9 @@ func printTable(out io.Writer, report *reaper.Report) error {
 		}
 	}
 	fmt.Fprintf(buffer, "%s\n%s\n", tally(report), outcome(report))
+	if report.Restart != "" {
+		fmt.Fprintln(buffer, report.Restart)
+	}
 	return buffer.Flush()
 }
 

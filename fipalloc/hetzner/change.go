@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 
 	"github.com/hetznercloud/hcloud-go/v2/hcloud"
@@ -92,6 +93,24 @@ func (p *Provider) Attach(ctx context.Context, id, target string) error {
 	default:
 		return p.explainByServer(ctx, serverID, item.HomeLocation, err)
 	}
+}
+
+// CheckWrite returns an error that matches [fipalloc.ErrForbidden] if the token may only read.
+// Hetzner has no call that tells, so this sends an assign for the address 0, which cannot
+// exist. Any other refusal is taken to mean that the token may write.
+func (p *Provider) CheckWrite(ctx context.Context) error {
+	_, err := sendOnce(ctx, p, func(ctx context.Context) (struct{}, *hcloud.Response, error) {
+		req, err := p.client.NewRequest(ctx, http.MethodPost, "/floating_ips/0/actions/assign", strings.NewReader(`{"server":0}`))
+		if err != nil {
+			return struct{}{}, nil, err
+		}
+		resp, err := p.client.Do(req, nil)
+		return struct{}{}, resp, err
+	})
+	if errors.Is(err, fipalloc.ErrRefused) && !errors.Is(err, fipalloc.ErrForbidden) {
+		return nil
+	}
+	return err
 }
 
 // ambiguous reports whether err is a refusal whose cause only a read can tell.

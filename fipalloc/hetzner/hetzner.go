@@ -20,6 +20,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/hetznercloud/hcloud-go/v2/hcloud"
@@ -34,6 +35,7 @@ type Provider struct {
 	client    *hcloud.Client
 	transport *http.Transport
 	budget    *budget
+	pages     sync.Map // how many the latest list of each type had
 }
 
 // New checks cfg and returns a provider. It makes no request.

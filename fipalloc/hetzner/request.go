@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"reflect"
 	"time"
 
 	"github.com/hetznercloud/hcloud-go/v2/hcloud"
@@ -69,6 +70,16 @@ func send[T any](ctx context.Context, p *Provider, do request[T]) (T, error) {
 // listAll follows a list's pages. The SDK would too, but outside the budget, and it
 // takes a reply that is no list for an empty one.
 func listAll[T any](ctx context.Context, p *Provider, list func(context.Context, hcloud.ListOpts) ([]T, *hcloud.Response, error)) ([]T, error) {
+	// Without enough requests for the whole list, those for its first pages would be wasted.
+	kind := reflect.TypeFor[T]()
+	last, _ := p.pages.Load(kind)
+	expected, _ := last.(int)
+	ctx, release, err := p.budget.begin(ctx, expected, false)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+
 	var items []T
 	for page := 1; page != 0; {
 		if page > maxPages {
@@ -90,6 +101,7 @@ func listAll[T any](ctx context.Context, p *Provider, list func(context.Context,
 		case paging == nil || paging.NextPage != 0 && paging.NextPage <= page:
 			return nil, errors.New("the reply from Hetzner is not the next page of a list")
 		}
+		p.pages.Store(kind, max(paging.LastPage, page))
 		items, page = append(items, more...), paging.NextPage
 	}
 	return items, nil

@@ -101,6 +101,7 @@ type Client struct {
 
 	mu      sync.Mutex
 	highest int64
+	sighted map[akash.LeaseID]bool // see TakeSightings
 }
 
 // New returns a client. It makes no request.
@@ -181,6 +182,7 @@ func (c *Client) Head(ctx context.Context) (Head, error) {
 func (c *Client) Lease(ctx context.Context, head Head, id akash.LeaseID) (lease Lease, err error) {
 	err = c.negotiate(ctx, func(version string) (err error) {
 		lease, err = c.api.lease(ctx, version, id)
+		c.sight(lease)
 		return err
 	})
 	if err == nil && (lease.ID != id || lease.bseq != 0) {
@@ -195,25 +197,52 @@ func (c *Client) Lease(ctx context.Context, head Head, id akash.LeaseID) (lease 
 	return lease, nil
 }
 
-// Live lists a provider's live leases. Absence from the list proves nothing.
-func (c *Client) Live(ctx context.Context, head Head, provider string) ([]Lease, error) {
-	var live []Lease
+// Live lists a provider's live leases. Absence from the list proves nothing. With an
+// error, it still returns those that it has read and checked.
+func (c *Client) Live(ctx context.Context, head Head, provider string) (live []Lease, failure error) {
 	for _, state := range []State{Active, Reclaiming} {
 		leases, err := c.list(ctx, provider, state)
 		if state == Reclaiming && errors.Is(err, errUnknownState) {
 			break // It came with node v2.1.
 		}
 		for _, lease := range leases {
-			if lease.ID.Provider == provider && lease.State.Live() {
-				err = cmp.Or(err, c.checkHeights(head, &lease))
+			if lease.ID.Provider != provider || !lease.State.Live() || lease.bseq != 0 {
+				continue
+			}
+			if problem := c.checkHeights(head, &lease); problem != nil {
+				err = cmp.Or(err, problem)
+			} else {
 				live = append(live, lease)
 			}
 		}
-		if err != nil {
-			return nil, c.withHost(fmt.Errorf("list the %s leases: %w", state, err))
+		if err != nil && failure == nil {
+			failure = c.withHost(fmt.Errorf("list the %s leases: %w", state, err))
 		}
 	}
-	return live, nil
+	return live, failure
+}
+
+// TakeSightings returns every lease that a reply has called live since the last call. That
+// includes replies which failed their checks: too little to act on, but reason to hold back.
+func (c *Client) TakeSightings() map[akash.LeaseID]bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	sighted := c.sighted
+	c.sighted = nil
+	return sighted
+}
+
+func (c *Client) sight(leases ...Lease) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, lease := range leases {
+		if c.sighted == nil {
+			c.sighted = map[akash.LeaseID]bool{}
+		}
+		if lease.State.Live() {
+			c.sighted[lease.ID] = true
+		}
+	}
 }
 
 func (c *Client) list(ctx context.Context, provider string, state State) (all []Lease, err error) {
@@ -225,15 +254,16 @@ func (c *Client) list(ctx context.Context, provider string, state State) (all []
 		var next []byte
 		if err := c.negotiate(ctx, func(version string) (err error) {
 			page, next, err = c.api.leases(ctx, version, provider, state, key)
+			c.sight(page...)
 			return err
 		}); err != nil {
-			return nil, err
+			return all, err
 		}
 		if all, key = append(all, page...), next; len(key) == 0 {
 			return all, nil
 		}
 	}
-	return nil, fmt.Errorf("the pages repeat, or there are over %d", maxPages)
+	return all, fmt.Errorf("the pages repeat, or there are over %d", maxPages)
 }
 
 // negotiate calls ask with the version that last worked. If the node does not

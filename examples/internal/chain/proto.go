@@ -114,16 +114,15 @@ func decodeLease(m message, height int64) (Lease, error) {
 }
 
 // decodeList reads a QueryLeasesResponse.
-func decodeList(m message, height int64) (page []Lease, next []byte, err error) {
+func decodeList(m message, height int64) (page []Lease, next []byte, failure error) {
 	var d decoder
 	for _, value := range d.all(m, 1, protowire.BytesType) {
 		entry, _ := protowire.ConsumeBytes(value)
 		lease, err := decodeLease(entry, height)
-		if err != nil {
-			return nil, nil, err
+		if failure = cmp.Or(failure, err); err == nil { // The others may still show that a lease lives.
+			page = append(page, lease)
 		}
-		page = append(page, lease)
 	}
 	next = d.bytes(d.bytes(m, 2), 1)
-	return page, next, d.err
+	return page, next, cmp.Or(failure, d.err)
 }

@@ -31,6 +31,7 @@ type Command struct {
 
 	name, envPrefix, usage string
 	aliases                map[string][]string
+	withoutEnv             map[string]bool
 	level                  logLevel
 	format                 *string
 	help, version          *bool
@@ -42,7 +43,8 @@ type Command struct {
 func New(name, envPrefix, usage string, level slog.Level) *Command {
 	c := &Command{
 		Flags: pflag.NewFlagSet(name, pflag.ContinueOnError), Stdout: os.Stdout, Stderr: os.Stderr,
-		name: name, envPrefix: envPrefix, usage: usage, aliases: map[string][]string{}, level: logLevel(level),
+		name: name, envPrefix: envPrefix, usage: usage, aliases: map[string][]string{}, withoutEnv: map[string]bool{},
+		level: logLevel(level),
 	}
 	c.Flags.SetOutput(io.Discard)
 	c.Flags.VarP(&c.level, "log-level", "l", "debug, info, warn or error")
@@ -55,6 +57,9 @@ func New(name, envPrefix, usage string, level slog.Level) *Command {
 // Env lets further variables set a flag. The first that is not empty wins, and the
 // usual one comes before them all.
 func (c *Command) Env(flag string, variables ...string) { c.aliases[flag] = variables }
+
+// NoEnv keeps every variable from setting a flag.
+func (c *Command) NoEnv(flag string) { c.withoutEnv[flag] = true }
 
 // Main runs the command with a context that SIGTERM or an interrupt ends, and
 // exits. A second signal kills it.
@@ -122,7 +127,7 @@ func (c *Command) parse(args []string) error {
 		return nil
 	}
 	c.Flags.VisitAll(func(f *pflag.Flag) {
-		if variable, value, ok := c.fromEnv(f); ok && !f.Changed && f.Name != "help" && err == nil {
+		if variable, value, ok := c.fromEnv(f); ok && !f.Changed && f.Name != "help" && !c.withoutEnv[f.Name] && err == nil {
 			// A variable such as KUBEBUILDER_VERSION usually means something else.
 			if problem := c.Flags.Set(f.Name, value); problem != nil && f.Name != "version" {
 				err = fmt.Errorf("%s: %w", variable, problem)

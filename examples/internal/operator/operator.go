@@ -51,7 +51,8 @@ func DefineFlags(cmd *cli.Command) *Flags {
 
 // An Operator is one replica's cluster access, election, metrics and probes.
 type Operator struct {
-	// Config reaches the cluster on any replica. It has no rate limit of its own.
+	// Config reaches the cluster on any replica. It has no rate limit of its own, and keeps
+	// the pages of a list small.
 	Config *rest.Config
 	// Metrics makes hooks for the application's primitives. It is nil, and its
 	// hooks do nothing, without --metrics-address.
@@ -91,6 +92,7 @@ func (f *Flags) New() (*Operator, error) {
 	if err != nil {
 		return nil, err
 	}
+	config.Wrap(limitPages)
 	o := &Operator{Config: config, Registry: prometheus.NewRegistry(), flags: f}
 	if f.MetricsAddress != "" {
 		o.Registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))

@@ -36,6 +36,8 @@ type Object struct {
 	// Spec is the lease that its spec names, unless SpecErr is set. A namespace has neither.
 	Spec    akash.LeaseID `json:"-"`
 	SpecErr error         `json:"-"`
+	// HasFinalizers means that a deletion will not remove it at once.
+	HasFinalizers bool `json:"-"`
 	// GPUs is how many a Manifest reserves.
 	GPUs int64 `json:"-"`
 }

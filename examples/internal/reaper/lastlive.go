@@ -19,6 +19,9 @@ const liveAnswerTTL = time.Hour
 type lastLive struct {
 	mu   sync.Mutex
 	live map[akash.LeaseID]liveAnswer
+	// inPass has the leases that any reply of this pass has called live, whatever its
+	// height. A backend that lags may be the one that is right.
+	inPass map[akash.LeaseID]bool
 }
 
 type liveAnswer struct {
@@ -33,7 +36,7 @@ func (s *lastLive) record(leases ...chain.Lease) {
 		s.live = map[akash.LeaseID]liveAnswer{}
 	}
 	for _, lease := range leases {
-		s.live[lease.ID] = liveAnswer{lease.Height, time.Now()}
+		s.live[lease.ID] = liveAnswer{max(lease.Height, s.live[lease.ID].height), time.Now()}
 	}
 }
 
@@ -44,8 +47,26 @@ func (s *lastLive) liveAt(id akash.LeaseID) int64 {
 	return s.live[id].height
 }
 
-func (s *lastLive) expire() {
+// liveInPass reports whether one of the nodes, which may be nil, has called the lease live.
+func (s *lastLive) liveInPass(id akash.LeaseID, nodes ...*chain.Client) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	for _, node := range nodes {
+		if node != nil {
+			maps.Copy(s.inPass, node.TakeSightings())
+		}
+	}
+	return s.inPass[id]
+}
+
+func (s *lastLive) beginPass(nodes ...*chain.Client) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, node := range nodes {
+		if node != nil {
+			node.TakeSightings()
+		}
+	}
+	s.inPass = map[akash.LeaseID]bool{}
 	maps.DeleteFunc(s.live, func(_ akash.LeaseID, seen liveAnswer) bool { return time.Since(seen.at) >= liveAnswerTTL })
 }

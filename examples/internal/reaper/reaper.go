@@ -36,6 +36,9 @@ type Reaper struct {
 	Grace time.Duration
 	// MaxDeletions is how many leases one pass may remove.
 	MaxDeletions int
+	// SkipLiveList asks about each lease instead of listing the live ones first. A node v2
+	// reads the provider's whole history for that list.
+	SkipLiveList bool
 
 	Log *slog.Logger
 	// Progress, if set, is told how far a step has come. Calls do not overlap.
@@ -63,15 +66,19 @@ func (r *Reaper) Pass(ctx context.Context) (*Report, error) {
 	findings, foreign := group(inventory, r.Provider)
 	report.Findings, report.Foreign = append(report.Findings, findings...), foreign
 
-	live, err := r.Node.Live(ctx, head, r.Provider)
-	if err != nil {
-		report.Problem = "live leases without a workload were not looked for: " + err.Error()
+	r.seen.beginPass(r.Node, r.Witness)
+	var live []chain.Lease
+	if !r.SkipLiveList {
+		r.progress("listing the live leases", 0, 0)
+		if live, err = r.Node.Live(ctx, head, r.Provider); err != nil {
+			report.Problem = "live leases without a workload were not looked for: " + err.Error()
+		}
 	}
-	r.seen.expire()
 	r.seen.record(live...)
-	r.queryLeases(ctx, head, inventory, findings)
+	r.queryLeases(ctx, head, inventory, findings, live)
 	report.addAbsent(live, inventory)
 	r.reap(ctx, report)
+	report.adviseRestart()
 
 	slices.SortFunc(report.Findings, func(a, b *Finding) int {
 		return cmp.Or(slices.Index(Verdicts, a.Verdict)-slices.Index(Verdicts, b.Verdict),
@@ -86,9 +93,13 @@ func (r *Reaper) progress(step string, done, total int) {
 	}
 }
 
-// queryLeases asks about each lease by its exact ID. The order is random, so that a
-// node which stops answering midway does not always fail the same ones.
-func (r *Reaper) queryLeases(ctx context.Context, head chain.Head, inventory Inventory, findings []*Finding) {
+// queryLeases asks about each lease that was not listed as live, by its exact ID. The order
+// is random, so that a node which stops answering midway does not always fail the same ones.
+func (r *Reaper) queryLeases(ctx context.Context, head chain.Head, inventory Inventory, findings []*Finding, live []chain.Lease) {
+	listed := map[akash.LeaseID]chain.Lease{}
+	for _, lease := range live {
+		listed[lease.ID] = lease
+	}
 	var asking errgroup.Group
 	asking.SetLimit(r.Node.Concurrency())
 	var mu sync.Mutex
@@ -96,7 +107,11 @@ func (r *Reaper) queryLeases(ctx context.Context, head chain.Head, inventory Inv
 	for _, i := range rand.Perm(len(findings)) {
 		asking.Go(func() error {
 			if f := findings[i]; f.Lease != (akash.LeaseID{}) {
-				lease, err := r.Node.Lease(ctx, head, f.Lease)
+				var err error
+				lease, isListed := listed[f.Lease]
+				if !isListed {
+					lease, err = r.Node.Lease(ctx, head, f.Lease)
+				}
 				r.decide(f, lease, err)
 				if f.Verdict == Live {
 					f.checkWorkload(lease, inventory)
@@ -133,6 +148,9 @@ func (r *Reaper) decide(f *Finding, lease chain.Lease, err error) {
 		f.setVerdict(Doubt, "the chain says it was created at block %d and closed at %d", lease.CreatedAt, lease.ClosedOn)
 	case lease.ClosedOn < r.seen.liveAt(f.Lease):
 		f.setVerdict(Doubt, "the chain says it closed at block %d, and has said that it was live at %d", lease.ClosedOn, r.seen.liveAt(f.Lease))
+		//mutant:false Any reply that calls a lease live outranks those that call it closed.
+	case r.seen.liveInPass(f.Lease, r.Node, r.Witness):
+		f.setVerdict(Doubt, "the chain says it closed at block %d, and another reply in this pass said that it lives", lease.ClosedOn)
 	case !slices.ContainsFunc(f.Objects, func(o Object) bool { return o.Deleting.IsZero() }):
 		last := f.Objects[len(f.Objects)-1]
 		f.setVerdict(Terminating, "its %s has been terminating for %v; finalizers are left alone", last.Kind, max(0, time.Since(last.Deleting)).Round(time.Second))
@@ -143,13 +161,15 @@ func (r *Reaper) decide(f *Finding, lease chain.Lease, err error) {
 	}
 }
 
-// checkWorkload marks a live lease that has had time to start, and runs nothing.
+// checkWorkload marks a live lease that has had time to start, and lacks something.
 func (f *Finding) checkWorkload(lease chain.Lease, inventory Inventory) {
 	const advice = "; redeploy it, or close its bid"
 	switch {
 	case lease.Since(lease.CreatedAt) < startupGrace:
-	case !slices.ContainsFunc(f.Objects, func(o Object) bool { return o.Kind == Namespace && o.Deleting.IsZero() }):
+	case !f.holds(Namespace):
 		f.setVerdict(NoWorkload, "it is live and has no namespace"+advice)
+	case !f.holds(Manifest):
+		f.setVerdict(NoManifest, "it is live and has no Manifest, so a provider that restarts will not reserve, bill or tear it down; have its tenant send the manifest again")
 	case inventory.Usage != nil && inventory.Usage[f.Namespace].Pods == 0:
 		f.setVerdict(NoWorkload, "it is live and has no pod"+advice)
 	}

@@ -116,6 +116,7 @@ func (r *Reaper) remove(ctx context.Context, f *Finding, evidence []any) (delete
 		err := r.Cluster.Delete(ctx, o)
 		switch {
 		case errors.Is(err, ErrGone):
+			f.noteRemoval(o)
 			continue
 		case errors.Is(err, ErrRefused):
 			f.setVerdict(Failed, "delete %v: %v", o, err)
@@ -129,6 +130,7 @@ func (r *Reaper) remove(ctx context.Context, f *Finding, evidence []any) (delete
 		removed, readErr := r.Cluster.Removed(ctx, o)
 		switch {
 		case removed:
+			f.noteRemoval(o)
 			continue
 		case err != nil:
 			f.setVerdict(Failed, "delete %v: %v", o, err)
@@ -141,4 +143,10 @@ func (r *Reaper) remove(ctx context.Context, f *Finding, evidence []any) (delete
 	}
 	f.Verdict = Removed
 	return deleted
+}
+
+func (f *Finding) noteRemoval(o Object) {
+	if o.Kind == Manifest {
+		f.manifestGone = !o.HasFinalizers
+	}
 }

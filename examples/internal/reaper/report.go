@@ -3,6 +3,7 @@ package reaper
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/keelson/keelson/examples/internal/akash"
 	"github.com/keelson/keelson/examples/internal/chain"
@@ -15,6 +16,7 @@ type Verdict string
 const (
 	Live        Verdict = "live"         // it runs, and is paid for
 	NoWorkload  Verdict = "no-workload"  // it is paid for, and nothing runs
+	NoManifest  Verdict = "no-manifest"  // it runs, and a provider that restarts will not know of it
 	Unknown     Verdict = "unknown"      // the chain does not know it
 	Doubt       Verdict = "doubt"        // the evidence does not add up
 	Failed      Verdict = "failed"       // the chain or the cluster did not answer
@@ -26,7 +28,7 @@ const (
 )
 
 // Verdicts lists them all, in the order of a report.
-var Verdicts = []Verdict{Live, Waiting, NoWorkload, Unknown, Terminating, Doubt, Failed, Deferred, WouldRemove, Removed}
+var Verdicts = []Verdict{Live, Waiting, NoWorkload, NoManifest, Unknown, Terminating, Doubt, Failed, Deferred, WouldRemove, Removed}
 
 // A Finding is about one lease, or about an object whose lease cannot be told.
 type Finding struct {
@@ -40,6 +42,8 @@ type Finding struct {
 	GPUs    int64   `json:"gpus,omitempty"`
 	Verdict Verdict `json:"verdict"`
 	Reason  string  `json:"reason"`
+
+	manifestGone bool // this pass has deleted it, and no finalizer keeps it
 }
 
 // Name is the lease's ID without the provider, or else names the object.
@@ -48,6 +52,11 @@ func (f *Finding) Name() string {
 		return fmt.Sprintf("%s/%d/%d/%d", id.Owner, id.DSeq, id.GSeq, id.OSeq)
 	}
 	return f.Objects[0].String()
+}
+
+// holds reports whether the lease had an object of the kind, and that was not being deleted.
+func (f *Finding) holds(kind Kind) bool {
+	return slices.ContainsFunc(f.Objects, func(o Object) bool { return o.Kind == kind && o.Deleting.IsZero() })
 }
 
 func (f *Finding) setVerdict(verdict Verdict, format string, args ...any) {
@@ -66,6 +75,32 @@ type Report struct {
 	Deletions int `json:"deletions"`
 	// Problem is why live leases without a workload could not be looked for.
 	Problem string `json:"problem,omitempty"`
+	// Restart says, after a deletion, that the provider needs a restart, and when.
+	Restart string `json:"restart,omitempty"`
+}
+
+// adviseRestart sets Restart. A provider keeps its reservations in memory, and makes them
+// anew from the Manifests that it finds when it starts.
+func (r *Report) adviseRestart() {
+	if r.Deletions == 0 {
+		return
+	}
+	left := 0
+	for _, f := range r.Findings {
+		hasManifest := slices.ContainsFunc(f.Objects, func(o Object) bool { return o.Kind == Manifest })
+		if f.State.Final() && f.Verdict != Waiting && hasManifest && !f.manifestGone {
+			left++
+		}
+	}
+	r.Restart = "A running provider keeps the capacity and hostnames of removed leases reserved. Restart it "
+	switch forgotten := r.Count(NoManifest); {
+	case left > 0:
+		r.Restart += fmt.Sprintf("once the Manifests of all closed leases are gone; %d remain.", left)
+	case forgotten > 0:
+		r.Restart += fmt.Sprintf("once all live leases have a Manifest, or it will forget them; %d lack one.", forgotten)
+	default:
+		r.Restart += "now."
+	}
 }
 
 // Count returns how many findings have the verdict.

@@ -15,7 +15,6 @@ rules:
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [""]
     resources: [namespaces]
-    resourceNames: [lease]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

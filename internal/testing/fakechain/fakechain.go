@@ -86,6 +86,9 @@ type State struct {
 	NoReclaiming bool
 	// ListFails makes every list of leases an error.
 	ListFails bool
+	// Unreadable fails each page of a list that holds one of these leases, as an unreadable
+	// escrow payment does.
+	Unreadable map[ID]bool
 	// Asked is called before each reply about one lease, with no lock held.
 	Asked func(ID)
 }
@@ -266,6 +269,9 @@ func (x *exchange) list(provider, state string, key []byte) (page []record, next
 	}
 	if page = page[min(start, len(page)):]; len(page) > 100 {
 		page, next = page[:100], fmt.Append([]byte(prefix), start+100)
+	}
+	if slices.ContainsFunc(page, func(rec record) bool { return x.Unreadable[rec.ID] }) {
+		return nil, nil, "payment not found"
 	}
 	return page, next, ""
 }

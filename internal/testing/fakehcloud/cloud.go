@@ -80,6 +80,7 @@ type Cloud struct {
 	failNext  map[int64]bool // addresses whose next action fails
 	quota     int
 	unlimited bool
+	readOnly  bool
 	bucket    float64
 	filled    time.Time
 	requests  []Request
@@ -215,6 +216,12 @@ func (c *Cloud) FailNextAction(id int64) {
 func (c *Cloud) SetQuota(n int) {
 	defer c.lock()()
 	c.quota = n
+}
+
+// SetReadOnly says whether the token may only read.
+func (c *Cloud) SetReadOnly(readOnly bool) {
+	defer c.lock()()
+	c.readOnly = readOnly
 }
 
 // LiftLimits removes the rate limit, and the limit on a server's addresses.

@@ -122,6 +122,14 @@ func (c *Cloud) answer(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("RateLimit-Limit", strconv.Itoa(bucketSize))
 	w.Header().Set("RateLimit-Remaining", strconv.Itoa(int(c.bucket)))
 	w.Header().Set("RateLimit-Reset", strconv.FormatInt(now.Unix()+bucketSize-int64(c.bucket), 10))
+	if allowed && c.readOnly && r.Method != http.MethodGet {
+		refusal := refuse(http.StatusForbidden, "forbidden", "insufficient permissions for this request")
+		if c.quirks.NoDetails { // The older form.
+			refusal = refuse(http.StatusUnauthorized, "token_readonly", "the token is only allowed to perform GET requests")
+		}
+		c.write(w, refusal)
+		return
+	}
 	if allowed {
 		c.routes.ServeHTTP(w, r)
 		return

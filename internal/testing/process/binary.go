@@ -1,6 +1,7 @@
 package process
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path"
@@ -21,6 +22,18 @@ var binaries struct {
 // [RemoveBinaries].
 func Binary(tb testing.TB, command string) string {
 	tb.Helper()
+	info, ok := debug.ReadBuildInfo()
+	return build(tb, command, ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}))
+}
+
+// PlainBinary is [Binary] without the race detector, which multiplies a program's memory.
+func PlainBinary(tb testing.TB, command string) string {
+	tb.Helper()
+	return build(tb, command, false)
+}
+
+func build(tb testing.TB, command string, race bool) string {
+	tb.Helper()
 	binaries.Lock()
 	defer binaries.Unlock()
 	if binaries.dir == "" {
@@ -29,15 +42,15 @@ func Binary(tb testing.TB, command string) string {
 			tb.Fatal(err)
 		}
 	}
-	binary := filepath.Join(binaries.dir, path.Base(command))
+	binary := filepath.Join(binaries.dir, fmt.Sprint("race-", race), path.Base(command))
 	if _, err := os.Stat(binary); err == nil {
 		return binary
 	}
-	args := []string{"build", "-o", binary}
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		args = append(args, "-race")
+	cmd := exec.CommandContext(tb.Context(), "go", "build", "-o", binary, fmt.Sprint("-race=", race), fmt.Sprint("-trimpath=", !race), "github.com/keelson/keelson/"+command)
+	if !race { // As "make dist" does, so that the two share their compiled dependencies.
+		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	}
-	if out, err := exec.CommandContext(tb.Context(), "go", append(args, "github.com/keelson/keelson/"+command)...).CombinedOutput(); err != nil {
+	if out, err := cmd.CombinedOutput(); err != nil {
 		tb.Fatalf("build %s: %v\n%s", command, err, out)
 	}
 	return binary
