@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/keelson/keelson/internal/breaker"
 	"github.com/keelson/keelson/internal/keylock"
+	"github.com/keelson/keelson/internal/wrapped"
 )
 
 // An Allocator manages one owner's addresses at one provider. Its methods are
@@ -21,7 +24,23 @@ type Allocator struct {
 	breaker  *breaker.Breaker
 	locks    keylock.Set
 	seen     firstSeen
+	unlisted sync.Map // by key, an IP that was created, is not listed, and could not be deleted
+
+	// The provider's optional methods. Each may be nil.
+	fixed    fixedAttacher
+	detacher detacher
+	checker  listChecker
 }
+
+type fixedAttacher interface {
+	AttachFixed(ctx context.Context, id, target string, fixed netip.Addr) error
+}
+
+type detacher interface {
+	Detach(ctx context.Context, id string) error
+}
+
+type listChecker interface{ CheckList(context.Context) error }
 
 // New checks cfg and returns an allocator. It makes no request and starts nothing.
 func New(provider Provider, cfg Config) (*Allocator, error) {
@@ -32,9 +51,15 @@ func New(provider Provider, cfg Config) (*Allocator, error) {
 		return nil, fmt.Errorf("fipalloc: %w", err)
 	}
 	a := &Allocator{provider: provider, cfg: cfg, seen: firstSeen{byKey: map[string]map[string]time.Time{}}}
-	if p, ok := provider.(interface{ Traits() Traits }); ok {
+	if p, ok := wrapped.Find[Provider, interface{ Traits() Traits }](provider); ok {
 		a.traits = p.Traits()
+	} else {
+		cfg.Logger.Warn("the provider has no Traits, so none is assumed; if it wraps another, give it the method Unwrap() fipalloc.Provider",
+			"provider", fmt.Sprintf("%T", provider))
 	}
+	a.fixed, _ = wrapped.Find[Provider, fixedAttacher](provider)
+	a.detacher, _ = wrapped.Find[Provider, detacher](provider)
+	a.checker, _ = wrapped.Find[Provider, listChecker](provider)
 	a.breaker = breaker.New(breaker.Config{
 		Timeout: cfg.CallTimeout, Logger: cfg.Logger,
 		Refusal: func(err error) bool { return errors.Is(err, ErrRefused) },
@@ -53,13 +78,18 @@ func (a *Allocator) Release(ctx context.Context, key string) error {
 	return a.withKeyLock(ctx, "release", key, func() error {
 		// A list in pages can miss an address while others are being deleted.
 		const maxRounds = 3
+		if err := a.deleteUnlisted(ctx, key); err != nil {
+			return err
+		}
 		for round := 0; ; round++ {
 			ips, err := a.List(ctx, Filter{Owner: a.cfg.Owner, Key: key})
 			switch {
 			case err != nil:
 				return err
 			case len(ips) == 0:
-				a.seen.keepOnly(key, "")
+				if a.seen.keepOnly(key, ""); round == 0 {
+					return a.checkList(ctx)
+				}
 				return nil
 			case round == maxRounds:
 				return fmt.Errorf("%v is still listed after its deletion", ips[0].Prefix)
@@ -92,7 +122,7 @@ func (a *Allocator) Keys(ctx context.Context) ([]string, error) {
 
 // List returns the project's addresses that match the filter, whoever owns them.
 func (a *Allocator) List(ctx context.Context, filter Filter) ([]IP, error) {
-	listed, err := breaker.Call(ctx, a.breaker, func(ctx context.Context) ([]IP, error) { return a.provider.List(ctx, filter) })
+	listed, err := breaker.Call(ctx, a.breaker, "", func(ctx context.Context) ([]IP, error) { return a.provider.List(ctx, filter) })
 	if err != nil {
 		return nil, fmt.Errorf("list floating IPs: %w", err)
 	}
@@ -119,7 +149,7 @@ func (a *Allocator) Attach(ctx context.Context, id, target string) error {
 	if err != nil {
 		return fmt.Errorf("read floating IP %.100q: %w", id, err)
 	}
-	_, err = a.attach(ctx, ip, target)
+	_, err = a.attach(ctx, ip, place{target: target})
 	return err
 }
 
@@ -145,35 +175,50 @@ func (a *Allocator) withKeyLock(ctx context.Context, verb, key string, do func()
 }
 
 func (a *Allocator) get(ctx context.Context, id string) (IP, error) {
-	return breaker.Call(ctx, a.breaker, func(ctx context.Context) (IP, error) { return a.provider.Get(ctx, id) })
+	return breaker.Call(ctx, a.breaker, id, func(ctx context.Context) (IP, error) { return a.provider.Get(ctx, id) })
+}
+
+// A place is a target, and which of its own addresses, if that matters.
+type place struct {
+	target string
+	fixed  netip.Addr
+}
+
+func (p place) holds(ip IP) bool {
+	return sameID(p.target, ip.Target) && (!p.fixed.IsValid() || p.fixed == ip.FixedAddress)
 }
 
 // attach returns ip as it is afterwards.
-func (a *Allocator) attach(ctx context.Context, ip IP, target string) (IP, error) {
-	if target == "" || sameID(target, ip.Target) {
+func (a *Allocator) attach(ctx context.Context, ip IP, to place) (IP, error) {
+	if to.target == "" || to.holds(ip) {
 		return ip, nil
 	}
-	if err := a.breaker.Do(ctx, func(ctx context.Context) error { return a.provider.Attach(ctx, ip.ID, target) }); err != nil {
+	if err := a.breaker.Do(ctx, ip.ID, func(ctx context.Context) error {
+		if to.fixed.IsValid() && a.fixed != nil {
+			return a.fixed.AttachFixed(ctx, ip.ID, to.target, to.fixed)
+		}
+		return a.provider.Attach(ctx, ip.ID, to.target)
+	}); err != nil {
 		// Without an answer, it may have happened all the same.
-		if errors.Is(err, ErrRefused) || !a.isAt(ctx, ip, target) {
-			return IP{}, fmt.Errorf("attach %v to %.100q: %w", ip.Prefix, target, err)
+		if errors.Is(err, ErrRefused) || !a.isAt(ctx, ip, to) {
+			return IP{}, fmt.Errorf("attach %v to %.100q: %w", ip.Prefix, to.target, err)
 		}
 	}
-	a.cfg.Logger.InfoContext(ctx, "attached a floating IP", "address", ip.Prefix, "from", ip.Target, "to", target)
-	ip.Target = target
+	a.cfg.Logger.InfoContext(ctx, "attached a floating IP", "address", ip.Prefix, "from", ip.Target, "to", to.target)
+	ip.Target, ip.FixedAddress = to.target, to.fixed
 	return ip, nil
 }
 
-func (a *Allocator) isAt(ctx context.Context, ip IP, target string) bool {
+func (a *Allocator) isAt(ctx context.Context, ip IP, p place) bool {
 	now, err := a.get(ctx, ip.ID)
-	return err == nil && sameID(target, now.Target)
+	return err == nil && p.holds(now)
 }
 
 // deleteAll carries on past a failure, so that one address holds up no other.
 func (a *Allocator) deleteAll(ctx context.Context, ips []IP, duplicate bool) error {
 	var failures []error
 	for _, ip := range ips {
-		err := a.breaker.Do(ctx, func(ctx context.Context) error { return a.provider.Delete(ctx, ip) })
+		err := a.breaker.Do(ctx, ip.ID, func(ctx context.Context) error { return a.provider.Delete(ctx, ip) })
 		if err != nil && !errors.Is(err, ErrRefused) {
 			if _, readErr := a.get(ctx, ip.ID); errors.Is(readErr, ErrNotFound) {
 				err = nil // Only the reply was lost.

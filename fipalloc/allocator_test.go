@@ -387,7 +387,7 @@ func TestOutagesOpenTheBreakerAndRefusalsDoNot(t *testing.T) {
 		f.Fail(nil)
 		time.Sleep(retry)
 		f.mustEnsure("a")
-		if f.saw("outage down", "outage <nil>", "POST", "created 198.18.0.1"); retry != 2*time.Second {
+		if f.saw("outage down", "outage <nil>", "POST", "created 198.18.0.1"); retry < 2*time.Second || retry >= 5*time.Second {
 			t.Errorf("retry after %v", retry)
 		}
 	})

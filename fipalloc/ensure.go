@@ -19,16 +19,23 @@ import (
 //
 // Instead of creating an address, it borrows the one that spec.Address names, or
 // one that already occupies a target which can hold only one. A borrowed address
-// is not marked, and so never deleted. Another key's address is not borrowed.
-// Naming an address deletes the key's own. If the target has no room for both, that
-// deletion comes before the attach.
+// is not marked, and so never deleted. Another key's address is not borrowed, and
+// another owner's cannot be named. Naming an address deletes the key's own, once the named
+// one is attached. If the target has no room for both, the key's own is detached meanwhile,
+// and put back after a failure. Without the provider's Detach, it is deleted first.
 //
 // A key keeps its address until Release. If spec asks for another pool or family
 // than that address has, Ensure changes nothing and returns a terminal error.
 func (a *Allocator) Ensure(ctx context.Context, key string, spec Spec) (ip IP, err error) {
 	spec.Pool, spec.Target = strings.TrimSpace(spec.Pool), strings.TrimSpace(spec.Target)
+	switch spec.FixedAddress = spec.FixedAddress.Unmap(); {
+	case spec.FixedAddress.IsValid() && spec.Target == "":
+		return IP{}, invalid("fipalloc: Spec.FixedAddress needs a Target")
+	case spec.FixedAddress.IsValid() && a.fixed == nil:
+		return IP{}, invalid("fipalloc: Spec.FixedAddress needs a provider with AttachFixed; if %T wraps one, give it the method Unwrap", a.provider)
+	}
 	err = a.withKeyLock(ctx, "ensure", key, func() error {
-		ip, err = (&ensureCall{Allocator: a, key: key, spec: spec}).run(ctx)
+		ip, err = (&ensureCall{Allocator: a, key: key, spec: spec, place: place{spec.Target, spec.FixedAddress}}).run(ctx)
 		return err
 	})
 	return ip, err
@@ -37,8 +44,9 @@ func (a *Allocator) Ensure(ctx context.Context, key string, spec Spec) (ip IP, e
 // An ensureCall is one call of Ensure.
 type ensureCall struct {
 	*Allocator
-	key  string
-	spec Spec
+	key   string
+	spec  Spec
+	place place
 
 	ours   []IP      // the key's addresses, best first
 	listed time.Time // when that list was asked for
@@ -60,7 +68,7 @@ func (e *ensureCall) run(ctx context.Context) (IP, error) {
 
 	// A duplicate that cannot be deleted is no reason to leave the target unserved.
 	deleteErr := e.deleteAll(ctx, slices.DeleteFunc(e.ours, func(ip IP) bool { return ip.ID == winner.ID }), true)
-	winner, err = e.attach(ctx, winner, e.spec.Target)
+	winner, err = e.attach(ctx, winner, e.place)
 	if err = errors.Join(deleteErr, err); err != nil {
 		return IP{}, err
 	}
@@ -79,6 +87,9 @@ func (e *ensureCall) list(ctx context.Context) (err error) {
 	for _, ip := range e.ours {
 		e.report(ip, OriginAdopted)
 	}
+	if len(e.ours) > 0 {
+		e.unlisted.Delete(e.key) // The lists work.
+	}
 	return nil
 }
 
@@ -88,7 +99,7 @@ func (e *ensureCall) rank(ip IP) int {
 	switch {
 	case ip.Target == "":
 		return 2
-	case sameID(e.spec.Target, ip.Target):
+	case e.place.holds(ip):
 		return 0
 	}
 	return 1
@@ -101,30 +112,6 @@ func (e *ensureCall) report(ip IP, origin Origin) time.Time {
 		hook(Finding{Key: e.key, IP: ip, Origin: origin})
 	}
 	return first
-}
-
-func (e *ensureCall) named(ctx context.Context) (IP, error) {
-	ips, err := e.List(ctx, Filter{Address: e.spec.Address})
-	if err != nil {
-		return IP{}, err
-	}
-	if len(ips) == 0 {
-		return IP{}, fmt.Errorf("%w in this project: %v", ErrNotFound, e.spec.Address)
-	}
-	named := ips[0]
-	if err := e.checkBorrowable(named, ErrRefused); err != nil {
-		return IP{}, err
-	}
-	if !e.inPool(named) {
-		return IP{}, invalid("%v is from the pool %q, not %q", named.Prefix, named.Pool, e.spec.Pool)
-	}
-	if e.traits.OnePerTarget && slices.ContainsFunc(e.ours, func(ip IP) bool {
-		return ip.ID != named.ID && e.rank(ip) == 0 && sameID(ip.Pool, named.Pool)
-	}) {
-		return named, nil // The key's own address occupies the target, and must be deleted first.
-	}
-	e.report(named, OriginBorrowed)
-	return e.attach(ctx, named, e.spec.Target)
 }
 
 // checkBorrowable refuses another key's address, which that key's Release would delete.
@@ -142,9 +129,17 @@ func (e *ensureCall) allocate(ctx context.Context) (IP, error) {
 		if ip, found, err := e.occupant(ctx); found || err != nil {
 			return ip, err
 		}
-		createErr := e.create(ctx)
+		if err := e.checkCanCreate(ctx); err != nil {
+			return IP{}, err
+		}
+		created, createErr := e.create(ctx)
 		if err := e.list(ctx); err != nil {
 			return IP{}, cmp.Or(createErr, err)
+		}
+		if len(e.ours) == 0 && createErr == nil {
+			if err := e.awaitListed(ctx, created); err != nil {
+				return IP{}, err
+			}
 		}
 		if len(e.ours) == 0 && errors.Is(createErr, ErrTargetTaken) {
 			if ip, found, err := e.occupant(ctx); found || err != nil {
@@ -176,7 +171,7 @@ func (e *ensureCall) occupant(ctx context.Context) (ip IP, found bool, err error
 		return IP{}, false, nil
 	}
 	ips, err := e.List(ctx, Filter{Target: e.spec.Target})
-	i := slices.IndexFunc(ips, e.inPool)
+	i := slices.IndexFunc(ips, func(ip IP) bool { return e.inPool(ip) && e.place.holds(ip) })
 	if i < 0 {
 		return IP{}, false, err
 	}
@@ -186,16 +181,16 @@ func (e *ensureCall) occupant(ctx context.Context) (ip IP, found bool, err error
 	return ip, true, e.checkBorrowable(ip, ErrTargetTaken)
 }
 
-func (e *ensureCall) create(ctx context.Context) error {
-	ip, err := breaker.Call(ctx, e.breaker, func(ctx context.Context) (IP, error) {
-		return e.provider.Create(ctx, CreateRequest{Owner: e.cfg.Owner, Key: e.key, Pool: e.spec.Pool, Target: e.spec.Target, IPv6: e.spec.IPv6})
+func (e *ensureCall) create(ctx context.Context) (IP, error) {
+	ip, err := breaker.Call(ctx, e.breaker, "", func(ctx context.Context) (IP, error) {
+		return e.provider.Create(ctx, CreateRequest{Owner: e.cfg.Owner, Key: e.key, Pool: e.spec.Pool, Target: e.spec.Target, IPv6: e.spec.IPv6, FixedAddress: e.spec.FixedAddress})
 	})
 	if err != nil {
-		return fmt.Errorf("create: %w", err)
+		return IP{}, fmt.Errorf("create: %w", err)
 	}
 	e.cfg.Logger.InfoContext(ctx, "created a floating IP", "key", e.key, "address", ip.Prefix, "target", ip.Target)
 	e.report(ip, OriginCreated)
-	return nil
+	return ip, nil
 }
 
 // settle waits until the choice of the best address is final.

@@ -4,13 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/keelson/keelson/internal/alarm"
 	"github.com/keelson/keelson/internal/breaker"
 	"github.com/keelson/keelson/internal/errclass"
 	"github.com/keelson/keelson/internal/termcheck"
+	"github.com/keelson/keelson/internal/wrapped"
 )
 
 // An operation is one call of a Waiter's method.
@@ -20,6 +23,7 @@ type operation struct {
 	started time.Time
 	polls   int
 	wrote   bool
+	refusal error // of the latest write, if that was busy
 }
 
 func (op *operation) wrap(err error) error {
@@ -28,6 +32,9 @@ func (op *operation) wrap(err error) error {
 	}
 	return fmt.Errorf("load balancer %.100q: %w", op.id, err)
 }
+
+// resource is the same for every spelling of an id.
+func (op *operation) resource() string { return strings.ToLower(op.id) }
 
 func readiness(state State) error {
 	switch state {
@@ -72,7 +79,9 @@ func (op *operation) await(ctx context.Context, states ...State) (State, error) 
 			last = fmt.Errorf("its state cannot be read: %w", err)
 		}
 		asked, _ := errclass.RetryAfter(err)
-		pause = max(op.cfg.interval(time.Since(since)), asked)
+		if pause = max(op.cfg.interval(time.Since(since)), asked); err != nil && asked == 0 {
+			pause += rand.N(pause) // An outage must not leave every waiter in step.
+		}
 	}
 	return "", op.contextError(ctx, last)
 }
@@ -83,6 +92,9 @@ func (op *operation) contextError(ctx context.Context, last error) error {
 		return ctx.Err()
 	}
 	err := fmt.Errorf("%w after %v (%w)", ErrPending, time.Since(op.started).Round(time.Millisecond), ctx.Err())
+	if op.refusal != nil {
+		err = fmt.Errorf("%w: the change was refused as busy (%s)", err, op.refusal.Error())
+	}
 	if last != nil {
 		err = fmt.Errorf("%w: %w", err, last)
 	}
@@ -90,7 +102,7 @@ func (op *operation) contextError(ctx context.Context, last error) error {
 }
 
 func (op *operation) poll(ctx context.Context) (State, error) {
-	state, err := breaker.Call(ctx, op.breaker, func(ctx context.Context) (State, error) {
+	state, err := breaker.Call(ctx, op.breaker, op.resource(), func(ctx context.Context) (State, error) {
 		op.polls++
 		return op.provider.State(ctx, op.id)
 	})
@@ -114,6 +126,20 @@ func (op *operation) write(ctx context.Context, change func(context.Context) err
 	ctx, cancel := context.WithTimeout(ctx, op.cfg.CallTimeout)
 	defer cancel()
 	op.wrote = true
-	err = change(ctx)
-	return err != nil && op.provider.Busy(err), err
+	err, op.refusal = change(ctx), nil
+	if err == nil || !op.provider.Busy(err) {
+		return false, err
+	}
+	if p, ok := wrapped.Find[Provider, blocker](op.provider); ok {
+		//mutant:false A refusal that waiting cannot end is not waited out.
+		if cause := p.Blocked(ctx, err); cause != nil {
+			return false, cause
+		}
+	}
+	op.refusal = err
+	return true, err
+}
+
+type blocker interface {
+	Blocked(ctx context.Context, refusal error) error
 }

@@ -10,6 +10,10 @@ import (
 
 // A Provider is a cloud's load balancer API. It must be safe for concurrent use.
 // This interface will never gain a method.
+//
+// It may also have the method Blocked(ctx context.Context, refusal error) error. That is
+// called after a refusal that Busy recognises, and returns the cause if waiting cannot end
+// it. A Provider that wraps another keeps that with the method Unwrap() Provider.
 type Provider interface {
 	// State reads a load balancer's own state. One that does not exist is
 	// [StateGone], and no error. An error is retried, unless it has a method
@@ -36,7 +40,8 @@ var (
 	// ErrPending matches the error of a wait that ran out of time, or of a Check
 	// that came too soon. That error has a RetryAfter.
 	ErrPending = errors.New("still pending")
-	// ErrFailed means that the load balancer is in ERROR. It is terminal.
+	// ErrFailed means that the load balancer is in ERROR. It is terminal, except
+	// in the error of a deletion, which may succeed the next time.
 	ErrFailed = errclass.Terminal(errors.New("its state is ERROR"))
 	// ErrGone means that the load balancer does not exist. It is not terminal,
 	// because a reconcile that runs again can create another.

@@ -55,13 +55,7 @@ func (w *Waiter) Check(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	state, err := op.poll(ctx)
-	if err == nil {
-		if err = readiness(state); errors.Is(err, ErrPending) {
-			err = errclass.Retry(err, w.cfg.MaxInterval)
-		}
-	}
-	return op.wrap(err)
+	return op.wrap(op.check(ctx))
 }
 
 // Mutate waits for the load balancer to be active, calls change, and waits for it
@@ -98,11 +92,11 @@ func (w *Waiter) Mutate(ctx context.Context, id string, change func(context.Cont
 
 // Delete calls del once the load balancer is active or in ERROR, and returns nil
 // when it is gone. If it is already gone or being deleted, del is not called.
-// If the deletion ends in ERROR, Delete returns [ErrFailed], and may be called
-// again. Otherwise it is like [Waiter.Mutate].
+// A deletion that ends in ERROR is sent again. After the third, the error matches
+// [ErrFailed], and is not terminal. Otherwise it is like [Waiter.Mutate].
 func (w *Waiter) Delete(ctx context.Context, id string, del func(context.Context) error) error {
 	return w.withLock(ctx, id, del, func(ctx context.Context, op *operation) error {
-		for {
+		for failures := 0; ; {
 			state, err := op.await(ctx, StateActive, StateError, StateGone)
 			if err != nil || state == StateGone {
 				return err
@@ -119,22 +113,28 @@ func (w *Waiter) Delete(ctx context.Context, id string, del func(context.Context
 					return err
 				}
 			}
-			if state, err = op.await(ctx, StateError, StateGone); state == StateError {
-				return fmt.Errorf("after the deletion was accepted: %w", ErrFailed)
+			if state, err = op.await(ctx, StateError, StateGone); state != StateError {
+				return err
 			}
-			return err
+			if failures++; failures == maxDeletions {
+				return errclass.Retry(fmt.Errorf("after %d deletions were accepted: %w", failures, ErrFailed), 0)
+			}
 		}
 	})
 }
+
+const maxDeletions = 3
+
+var errNoChange = errclass.Terminal(errors.New("lbwait: the function that makes the change is nil"))
 
 type steps func(context.Context, *operation) error
 
 func (w *Waiter) withLock(ctx context.Context, id string, write func(context.Context) error, do steps) error {
 	if write == nil {
-		return errclass.Terminal(errors.New("lbwait: the function that makes the change is nil"))
+		return errNoChange
 	}
 	return w.operate(ctx, id, func(ctx context.Context, op *operation) error {
-		unlock, err := w.locks.Lock(ctx, op.id)
+		unlock, err := w.locks.Lock(ctx, op.resource())
 		if err != nil {
 			return op.contextError(ctx, errors.New("an earlier change still has its turn"))
 		}

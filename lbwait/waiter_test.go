@@ -219,12 +219,16 @@ func TestDelete(t *testing.T) {
 		"gone":           {func(_ context.Context, f *fixture) { f.id = "absent" }, nil, 0},
 		"reply lost":     {func(_ context.Context, f *fixture) { f.cloud.LoseReply() }, nil, 1},
 		"never arrives":  {func(_ context.Context, f *fixture) { f.cloud.CommitLate(time.Hour) }, context.DeadlineExceeded, 1},
-		"deletion fails": {func(_ context.Context, f *fixture) { f.cloud.BreakNext() }, lbwait.ErrFailed, 1},
+		"deletion fails": {func(_ context.Context, f *fixture) { f.cloud.BreakNext() }, nil, 2},
+		"it always does": {func(_ context.Context, f *fixture) { f.cloud.BreakNext(); f.cloud.BreakNext(); f.cloud.BreakNext() }, lbwait.ErrFailed, 3},
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(t *testing.T, f *fixture) {
 				test.prepare(t.Context(), f)
-				f.want(t, f.Delete(t.Context(), f.id, f.del(time.Minute)), test.want, test.writes)
+				err := f.Delete(t.Context(), f.id, f.del(time.Minute))
+				if f.want(t, err, test.want, test.writes); errclass.IsTerminal(err) {
+					t.Error("a queue would not try again")
+				}
 				if gone := errors.Is(f.Check(t.Context(), f.id), lbwait.ErrGone); gone != (test.want == nil) {
 					t.Errorf("gone: %v", gone)
 				}

@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"github.com/keelson/keelson/examples/internal/cli"
+	"github.com/keelson/keelson/examples/internal/operator"
 	"github.com/keelson/keelson/fipalloc"
 	"github.com/keelson/keelson/internal/testing/fakehcloud"
 	"github.com/keelson/keelson/internal/testing/testenv"
@@ -48,7 +49,7 @@ func TestMovesComeFirstOnASpentBudget(t *testing.T) {
 				t.Fatal(err)
 			}
 			f := &floater{
-				app:  &app{options: o, cloud: c, cmd: &cli.Command{Log: testenv.Quiet}, events: &events{recorder: &record.FakeRecorder{}}},
+				app:  &app{options: o, cloud: c, cmd: &cli.Command{Log: testenv.Quiet}, events: &operator.Recorder{EventRecorder: &record.FakeRecorder{}}},
 				view: viewOf(objects...), states: map[netip.Prefix]addressState{},
 			}
 			if f.queue, err = requeue.New(requeue.Config[netip.Prefix]{

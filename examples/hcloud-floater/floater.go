@@ -200,7 +200,8 @@ func (r *round) emit(kind, reason, nodeName, format string, args ...any) bool {
 	}
 	if r.lastEvent = lastEvent; !r.dryRun {
 		for _, s := range r.holders {
-			r.events.record(s, kind, reason, fmt.Sprintf(format, args...))
+			ref := &corev1.ObjectReference{APIVersion: "v1", Kind: "Service", Namespace: s.Namespace, Name: s.Name, UID: s.UID}
+			r.events.Eventf(ref, kind, reason, "%.1000s", fmt.Sprintf(format, args...))
 		}
 	}
 	return true

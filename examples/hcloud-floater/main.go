@@ -59,7 +59,7 @@ type app struct {
 	op      *operator.Operator
 	cloud   *cloud
 	cluster *cluster
-	events  *events
+	events  *operator.Recorder
 }
 
 func run(ctx context.Context, cmd *cli.Command, o *options, args []string) (err error) {
@@ -78,10 +78,10 @@ func run(ctx context.Context, cmd *cli.Command, o *options, args []string) (err 
 	if a.cluster, err = newCluster(o, a.op); err != nil {
 		return err
 	}
-	if a.events, err = newEvents(a.op, cmd.Log); err != nil {
+	if a.events, err = a.op.NewRecorder(name); err != nil {
 		return err
 	}
-	defer a.events.stop()
+	defer a.events.Stop()
 
 	var deps *barrier.Barrier
 	checks := map[string]func(context.Context) error{

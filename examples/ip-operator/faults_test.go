@@ -112,6 +112,7 @@ func TestKillsAndOutagesChangeNoAddress(t *testing.T) {
 		Account: w.account, Namespace: "akash-services", Lease: "ip-operator",
 		Start: func(env []string, args ...string) *process.TestProcess {
 			cmd := w.prepare().cmd
+			cmd.Args = append(cmd.Args, "--max-deletions=0") // Leases end here in quick succession, and keep their namespaces.
 			cmd.Args, cmd.Env = slices.Concat(cmd.Args, args, []string{"--retry-delay=200ms", "--listen=127.0.0.1:0", "--metrics-address="}), append(cmd.Env, env...)
 			return process.StartForTest(t, cmd)
 		},

@@ -81,7 +81,7 @@ func FuzzGaugeValue(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, value float64) {
-		c, err := parseGauges(strings.NewReader(gauges(strconv.FormatFloat(value, 'g', -1, 64), "3")), "p")
+		c, err := parseGauges(strings.NewReader(gauges(strconv.FormatFloat(value, 'g', -1, 64), "3")+gaugeTotalIPv4+"{pool=\"p\"} 0\n"), "p")
 		if (err == nil) != (value >= 0) || err == nil && (float64(c.Available) != min(math.Floor(value), 1<<63) || c.InUse != 3) {
 			t.Errorf("%v gave %+v, %v", value, c, err)
 		}

@@ -74,7 +74,7 @@ func TestOnlyACleanFinalAnswerDeletes(t *testing.T) {
 			r.node.Change(func(s *fakechain.State) { s.Version = version })
 			dseq++
 			leftover := r.lease(dseq, closed)
-			r.apply(1).rules(reaper.Failed, spoiled...).rules(reaper.Live, live...).rules(reaper.Doubt, odd...).
+			r.apply(1, "--skip-live-list").rules(reaper.Failed, spoiled...).rules(reaper.Live, live...).rules(reaper.Doubt, odd...).
 				rules(reaper.Unknown, unknown).rules(reaper.Removed, leftover)
 		}
 	}
@@ -84,7 +84,7 @@ func TestOnlyACleanFinalAnswerDeletes(t *testing.T) {
 func TestATimeoutKeepsTheLease(t *testing.T) {
 	overTransports(t, func(r *rig) {
 		id := r.lease(1, fakechain.Lease{State: "active", CreatedAt: 100, Fault: fakechain.Hang})
-		r.apply(1, "--node-timeout=1s").says("Timeout")
+		r.apply(1, "--node-timeout=1s", "--skip-live-list").says("Timeout")
 		r.intact(id)
 	})
 }

@@ -65,7 +65,7 @@ func TestRandomPassesSpareLiveLeases(t *testing.T) {
 				s.Leases[fakechain.ID(id)] = lease
 			}
 		})
-		r.apply(1)
+		r.apply(1, "--skip-live-list") // The list would answer for the leases whose replies are spoiled.
 		r.intact(live...)
 	}
 

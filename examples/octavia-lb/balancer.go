@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
-	"slices"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
 
@@ -17,27 +15,10 @@ type loadBalancer = loadbalancers.LoadBalancer
 
 func deleting(lb loadBalancer) bool { return lb.ProvisioningStatus == "PENDING_DELETE" }
 
-// findOurs returns the load balancers that bear our mark, the one to keep first.
-// The mark holds the name, so one that has been renamed is still found.
-func (a *app) findOurs(ctx context.Context) ([]loadBalancer, error) {
-	pager := loadbalancers.List(a.lbAPI, loadbalancers.ListOpts{Description: a.mark, ProjectID: a.projectID})
-	lbs, err := listAll(ctx, pager, loadbalancers.ExtractLoadBalancers, func(lb loadBalancer) (string, bool) {
-		return lb.ID, lb.Description == a.mark && lb.ProjectID == a.projectID && lb.ProvisioningStatus != "DELETED"
-	})
-	if err != nil {
-		return nil, fmt.Errorf("list load balancers: %w", err)
-	}
-	rank := map[bool]int{true: 1}
-	slices.SortFunc(lbs, func(x, y loadBalancer) int {
-		return cmp.Or(rank[deleting(x)]-rank[deleting(y)], x.CreatedAt.Compare(y.CreatedAt), cmp.Compare(x.ID, y.ID))
-	})
-	return lbs, nil
-}
-
 // ensureBalancer returns the load balancer to keep, as it is once it is active,
 // and then its duplicates. In a dry run the first may not exist, and has no id.
 func (a *app) ensureBalancer(ctx context.Context, p placement) ([]loadBalancer, error) {
-	lbs, err := a.findOurs(ctx)
+	lbs, err := a.balancers.List(ctx, a.name)
 	if err == nil && (len(lbs) == 0 || deleting(lbs[0])) {
 		// One that is still being deleted may hold the address.
 		if err = a.deleteBalancers(ctx, lbs); err == nil {
@@ -45,13 +26,13 @@ func (a *app) ensureBalancer(ctx context.Context, p placement) ([]loadBalancer, 
 		}
 	}
 	if err != nil || len(lbs) == 0 {
-		return []loadBalancer{{VipPortID: p.port}}, err
+		return []loadBalancer{{VipPortID: p.port, Provider: a.backend.Provider}}, err
 	}
 
 	// Read again after each wait: a create that was thought lost may have landed,
 	// and the address may be known only now.
 	for waited := ""; lbs[0].ID != waited; {
-		if err := p.checkImmutable(lbs[0]); err != nil {
+		if err := a.checkImmutable(p, lbs[0]); err != nil {
 			return nil, err
 		}
 		waited = lbs[0].ID
@@ -60,7 +41,7 @@ func (a *app) ensureBalancer(ctx context.Context, p placement) ([]loadBalancer, 
 		} else if err != nil {
 			return nil, err
 		}
-		if lbs, err = a.findOurs(ctx); len(lbs) == 0 {
+		if lbs, err = a.balancers.List(ctx, a.name); len(lbs) == 0 {
 			return nil, cmp.Or(err, errors.New("someone has just deleted the load balancer"))
 		}
 	}
@@ -71,16 +52,12 @@ func (a *app) createBalancer(ctx context.Context, p placement) ([]loadBalancer, 
 	if !a.progress.change("create the load balancer") {
 		return nil, nil
 	}
-	opts := loadbalancers.CreateOpts{Name: a.name, Description: a.mark, ProjectID: a.projectID, VipSubnetID: p.subnet, VipPortID: p.port}
+	opts := loadbalancers.CreateOpts{Name: a.name, VipSubnetID: p.subnet, VipPortID: p.port, Provider: a.backend.Provider}
 	if p.address.IsValid() {
 		opts.VipAddress = p.address.String()
 	}
-	createErr := loadbalancers.Create(ctx, a.lbAPI, opts).Err
-	lbs, err := a.findOurs(ctx) // Even a create that failed may have happened.
-	if len(lbs) == 0 {
-		return nil, fmt.Errorf("create the load balancer: %w", cmp.Or(createErr, err, errors.New("it is not listed")))
-	}
-	return lbs, nil
+	lb, duplicates, err := a.balancers.Ensure(ctx, a.name, opts)
+	return append([]loadBalancer{lb}, duplicates...), err
 }
 
 func (a *app) deleteBalancers(ctx context.Context, lbs []loadBalancer) error {
@@ -88,20 +65,9 @@ func (a *app) deleteBalancers(ctx context.Context, lbs []loadBalancer) error {
 	for _, lb := range lbs {
 		if a.progress.change("delete the load balancer %s", lb.ID) {
 			failures = append(failures, a.waiter.Delete(ctx, lb.ID, func(ctx context.Context) error {
-				return loadbalancers.Delete(ctx, a.lbAPI, lb.ID, loadbalancers.DeleteOpts{Cascade: true}).ExtractErr()
+				return loadbalancers.Delete(ctx, a.LoadBalancer, lb.ID, loadbalancers.DeleteOpts{Cascade: true}).ExtractErr()
 			}))
 		}
 	}
 	return errors.Join(failures...)
-}
-
-// checkImmutable refuses flags that ask for what Octavia cannot change.
-func (p placement) checkImmutable(lb loadBalancer) error {
-	addr, err := netip.ParseAddr(lb.VipAddress)
-	if lb.VipSubnetID != "" && lb.VipSubnetID != p.subnet || lb.VipPortID != "" && p.port != "" && lb.VipPortID != p.port ||
-		err == nil && p.address.IsValid() && addr != p.address {
-		return fmt.Errorf("the load balancer has the address %s on the port %s of the subnet %s; to move it, run delete first",
-			lb.VipAddress, lb.VipPortID, lb.VipSubnetID)
-	}
-	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/keelson/keelson/examples/internal/cli"
+	"github.com/keelson/keelson/examples/internal/openstack"
 	"github.com/keelson/keelson/fipalloc"
 	"github.com/keelson/keelson/fipalloc/neutron"
 	"github.com/keelson/keelson/lbwait"
@@ -46,12 +47,12 @@ func main() {
 // An app is one run of the program.
 type app struct {
 	*options
-	*cloud
-	mark     string
-	progress *progress
-	octavia  *octavia.Provider
-	waiter   *lbwait.Waiter
-	ips      *fipalloc.Allocator
+	*openstack.Cloud
+	progress  *progress
+	octavia   *octavia.Provider
+	waiter    *lbwait.Waiter
+	balancers *octavia.Owner
+	ips       *fipalloc.Allocator
 }
 
 func run(ctx context.Context, cmd *cli.Command, o *options, args []string) error {
@@ -83,26 +84,29 @@ func run(ctx context.Context, cmd *cli.Command, o *options, args []string) error
 
 func newApp(ctx context.Context, cmd *cli.Command, o *options) (a *app, err error) {
 	a = &app{options: o, progress: &progress{out: cmd.Stderr, start: time.Now(), dryRun: o.dryRun, changes: []string{}}}
-	if a.mark, err = (fipalloc.Mark{Owner: owner, Key: o.name}).Encode(); err != nil {
+	if _, err = (fipalloc.Mark{Owner: owner, Key: o.name}).Encode(); err != nil {
 		return nil, cli.Usagef("--name: %w", err)
 	}
-	if a.cloud, err = connect(ctx, o); err != nil {
+	if a.Cloud, err = o.access.Connect(ctx, nil); err != nil {
 		return nil, err
 	}
-	if a.octavia, err = octavia.New(a.lbAPI); err != nil {
+	if a.octavia, err = octavia.New(a.LoadBalancer); err != nil {
 		return nil, err
 	}
 	if a.waiter, err = lbwait.New(a.octavia, lbwait.Config{
-		Timeout: *o.timeout, CallTimeout: requestTimeout, Logger: cmd.Log, Hooks: lbwait.Hooks{Polled: a.progress.polled},
+		Timeout: *o.timeout, CallTimeout: openstack.RequestTimeout, Logger: cmd.Log, Hooks: lbwait.Hooks{Polled: a.progress.polled},
 	}); err != nil {
 		return nil, err
 	}
-	provider, err := neutron.New(a.networkAPI, a.projectID)
+	if a.balancers, err = octavia.NewOwner(a.octavia, a.waiter, octavia.OwnerConfig{Name: owner, Project: a.Project, CallTimeout: openstack.RequestTimeout}); err != nil {
+		return nil, err
+	}
+	provider, err := neutron.New(a.Network, a.Project)
 	if err != nil {
 		return nil, err
 	}
 	a.ips, err = fipalloc.New(provider, fipalloc.Config{
-		Owner: owner, CallTimeout: requestTimeout, Logger: cmd.Log, Hooks: fipalloc.Hooks{Found: a.progress.found},
+		Owner: owner, CallTimeout: openstack.RequestTimeout, Logger: cmd.Log, Hooks: fipalloc.Hooks{Found: a.progress.found},
 	})
 	return a, err
 }

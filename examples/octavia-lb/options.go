@@ -12,7 +12,9 @@ import (
 	"unicode/utf8"
 
 	"github.com/keelson/keelson/diffset"
+	"github.com/keelson/keelson/examples/internal/balancer"
 	"github.com/keelson/keelson/examples/internal/cli"
+	"github.com/keelson/keelson/examples/internal/openstack"
 )
 
 // Each child costs Octavia a change of several seconds.
@@ -26,7 +28,8 @@ type options struct {
 	cidrs                            []string // canonical
 	members                          []netip.Addr
 
-	cloudName, octaviaURL, neutronURL, project string
+	backend *balancer.Flags
+	access  *openstack.Flags
 
 	timeout *time.Duration
 	output  *string
@@ -34,7 +37,7 @@ type options struct {
 }
 
 func defineFlags(cmd *cli.Command) *options {
-	o, f := &options{}, cmd.Flags
+	o, f := &options{backend: balancer.DefineFlags(cmd), access: openstack.DefineFlags(cmd)}, cmd.Flags
 	f.StringVar(&o.name, "name", "", "the load balancer's name, which must match exactly (required)")
 	f.StringVar(&o.subnet, "subnet", "", "name or id of the subnet for the load balancer's own address")
 	f.StringVar(&o.vipPort, "vip-port", "", "name or id of an existing port for that address")
@@ -62,12 +65,6 @@ func defineFlags(cmd *cli.Command) *options {
 		return err
 	})
 
-	f.StringVar(&o.cloudName, "os-cloud", "", "the entry of clouds.yaml to use (also OS_CLOUD)")
-	cmd.Env("os-cloud", "OS_CLOUD")
-	f.StringVar(&o.octaviaURL, "octavia-url", "", "Octavia's URL, for servers without Keystone")
-	f.StringVar(&o.neutronURL, "neutron-url", "", "Neutron's URL, for servers without Keystone")
-	f.StringVar(&o.project, "project", "", "the project's id, for servers without Keystone")
-
 	o.timeout = cmd.Duration("timeout", 15*time.Minute, time.Second, "how long the whole run may take")
 	o.output = cmd.Choice("output", "what to print", "text", "json")
 	f.BoolVar(&o.dryRun, "dry-run", false, "say what would change, and change nothing")
@@ -88,15 +85,12 @@ func (o *options) validate(verb string) error {
 	slices.SortFunc(o.members, netip.Addr.Compare)
 	o.ports, o.cidrs, o.members = slices.Compact(o.ports), slices.Compact(o.cidrs), slices.Compact(o.members)
 
-	direct := []string{o.octaviaURL, o.neutronURL, o.project}
 	var err error
 	switch {
 	case o.name == "":
 		err = errors.New("--name is required")
 	case !utf8.ValidString(o.name) || strings.ContainsFunc(o.name, func(r rune) bool { return !unicode.IsPrint(r) || r > 0xffff }):
 		err = fmt.Errorf("--name %q has a character that Octavia cannot store", o.name)
-	case slices.Contains(direct, "") && strings.Join(direct, "") != "":
-		err = errors.New("--octavia-url, --neutron-url and --project go together")
 	case verb != "apply":
 		return nil
 	case o.subnet == "" && o.vipPort == "":
@@ -106,7 +100,9 @@ func (o *options) validate(verb string) error {
 	case len(o.ports) > maxPorts || len(o.members) > maxMembers || len(o.cidrs) > maxCIDRs:
 		err = fmt.Errorf("the limits are %d of --port, %d of --member and %d of --allowed-cidr", maxPorts, maxMembers, maxCIDRs)
 	default:
-		return nil
+		if err = o.spec(placement{}).Check(); err == nil {
+			return nil
+		}
 	}
 	return cli.Usagef("%w", err)
 }

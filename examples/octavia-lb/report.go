@@ -9,6 +9,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/keelson/keelson/examples/internal/balancer"
 	"github.com/keelson/keelson/examples/internal/cli"
 	"github.com/keelson/keelson/fipalloc"
 	"github.com/keelson/keelson/lbwait"
@@ -35,20 +36,20 @@ type portReport struct {
 	Members      []string `json:"members"`
 }
 
-func describe(lb loadBalancer, have children, ip fipalloc.IP) *report {
+func describe(lb loadBalancer, have balancer.Children, ip fipalloc.IP) *report {
 	r := &report{ID: lb.ID, Status: lb.ProvisioningStatus, VIPAddress: lb.VipAddress}
 	if ip.Prefix.IsValid() {
 		r.FloatingIP = ip.Prefix.Addr().String()
 	}
 	r.Address = cmp.Or(r.FloatingIP, r.VIPAddress)
-	for _, l := range have.listeners {
+	for _, l := range have.Listeners {
 		var troubles []string
 		note := func(part, status string) {
 			if status != "ACTIVE" {
 				troubles = append(troubles, part+" "+cmp.Or(status, "missing"))
 			}
 		}
-		pool := have.pool(l.DefaultPoolID)
+		pool := have.Pool(l.DefaultPoolID)
 		note("listener", l.ProvisioningStatus)
 		note("pool", pool.ProvisioningStatus)
 		note("monitor", pool.Monitor.ProvisioningStatus)

@@ -5,8 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
+	"strings"
 
+	"github.com/keelson/keelson/examples/internal/balancer"
 	"github.com/keelson/keelson/fipalloc"
 )
 
@@ -34,7 +37,9 @@ func (a *app) apply(ctx context.Context) (*report, error) {
 	}
 	lb := lbs[0]
 	// The ports are restricted before they become public.
-	have, err := a.convergeChildren(ctx, lb.ID)
+	spec := a.spec(p)
+	spec.Provider = strings.ToLower(lb.Provider)
+	have, err := a.convergeChildren(ctx, lb.ID, spec)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +69,14 @@ func (a *app) addressOf(ctx context.Context, lb loadBalancer) (fipalloc.IP, erro
 		return fipalloc.IP{}, nil
 	}
 	ips, err := a.ips.List(ctx, fipalloc.Filter{Target: lb.VipPortID})
-	return cmp.Or(ips...), err
+	vip := vipOf(lb)
+	return cmp.Or(slices.DeleteFunc(ips, func(ip fipalloc.IP) bool { return vip.IsValid() && ip.FixedAddress != vip })...), err
+}
+
+// vipOf returns the load balancer's own address, which its port may have among others.
+func vipOf(lb loadBalancer) netip.Addr {
+	vip, _ := netip.ParseAddr(lb.VipAddress) // In a dry run it may have none.
+	return vip
 }
 
 func (a *app) ensureAddress(ctx context.Context, lb loadBalancer, network string) (fipalloc.IP, error) {
@@ -88,23 +100,23 @@ func (a *app) ensureAddress(ctx context.Context, lb loadBalancer, network string
 	if lb.VipPortID == "" {
 		return serving, errors.New("the load balancer has no port to attach a floating IP to")
 	}
-	return a.ips.Ensure(ctx, a.name, fipalloc.Spec{Pool: network, Target: lb.VipPortID})
+	return a.ips.Ensure(ctx, a.name, fipalloc.Spec{Pool: network, Target: lb.VipPortID, FixedAddress: vipOf(lb)})
 }
 
 func (a *app) status(ctx context.Context) (*report, error) {
-	lbs, lbErr := a.findOurs(ctx)
+	lbs, lbErr := a.balancers.List(ctx, a.name)
 	ours, err := a.ourAddresses(ctx)
 	if err := cmp.Or(lbErr, err); err != nil {
 		return nil, err
 	}
 	if len(lbs) == 0 && len(ours) == 0 {
-		return nil, fmt.Errorf("this program has created no load balancer named %q in the project %s", a.name, a.projectID)
+		return nil, fmt.Errorf("this program has created no load balancer named %q in the project %s", a.name, a.Project)
 	}
 	var lb loadBalancer
 	if len(lbs) > 0 {
 		lb = lbs[0]
 	}
-	have, childErr := a.readChildren(ctx, lb.ID)
+	have, childErr := balancer.Read(ctx, a.LoadBalancer, lb.ID)
 	serving, err := a.addressOf(ctx, lb)
 	if err := cmp.Or(childErr, err); err != nil {
 		return nil, err
@@ -122,7 +134,7 @@ func (a *app) status(ctx context.Context) (*report, error) {
 }
 
 func (a *app) delete(ctx context.Context) (*report, error) {
-	lbs, lbErr := a.findOurs(ctx)
+	lbs, lbErr := a.balancers.List(ctx, a.name)
 	ours, err := a.ourAddresses(ctx)
 	if err := cmp.Or(lbErr, err); err != nil {
 		return nil, err

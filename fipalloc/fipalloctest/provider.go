@@ -135,34 +135,50 @@ func (p *Provider) Create(ctx context.Context, req fipalloc.CreateRequest) (fipa
 		if req.IPv6 {
 			ip.Prefix = netip.PrefixFrom(netip.AddrFrom16([16]byte{0x20, 1, 0x0d, 0xb8, 0, byte(n >> 16), byte(n >> 8), byte(n)}), 64)
 		}
-		return p.place(ip, req.Target)
+		return p.place(ip, req.Target, req.FixedAddress)
 	})
 }
 
 // Attach implements [fipalloc.Provider].
 func (p *Provider) Attach(ctx context.Context, id, target string) error {
+	return p.AttachFixed(ctx, id, target, netip.Addr{})
+}
+
+// AttachFixed is Attach for one of the target's own addresses. A target has whichever are named.
+func (p *Provider) AttachFixed(ctx context.Context, id, target string, fixed netip.Addr) error {
 	if target == "" {
 		return errors.New("the target is empty")
 	}
+	return p.move(ctx, id, target, fixed)
+}
+
+// Detach leaves an address on no target.
+func (p *Provider) Detach(ctx context.Context, id string) error {
+	return p.move(ctx, id, "", netip.Addr{})
+}
+
+func (p *Provider) move(ctx context.Context, id, target string, fixed netip.Addr) error {
 	_, err := p.write(ctx, func() (fipalloc.IP, error) {
 		ip, err := p.get(id)
 		if err != nil {
 			return ip, err
 		}
-		return p.place(ip, target)
+		return p.place(ip, target, fixed)
 	})
 	return err
 }
 
-func (p *Provider) place(ip fipalloc.IP, target string) (fipalloc.IP, error) {
+func (p *Provider) place(ip fipalloc.IP, target string, fixed netip.Addr) (fipalloc.IP, error) {
 	if target != "" && p.cfg.Targets != nil && !slices.Contains(p.cfg.Targets, target) {
 		return fipalloc.IP{}, fipalloc.ErrTargetNotFound
 	}
 	if target != "" && p.cfg.Traits.OnePerTarget && slices.ContainsFunc(p.list(fipalloc.Filter{Target: target}),
-		func(other fipalloc.IP) bool { return other.ID != ip.ID && other.Pool == ip.Pool }) {
+		func(other fipalloc.IP) bool {
+			return other.ID != ip.ID && other.Pool == ip.Pool && (other.FixedAddress == fixed || !fixed.IsValid() || !other.FixedAddress.IsValid())
+		}) {
 		return fipalloc.IP{}, fipalloc.ErrTargetTaken
 	}
-	ip.Target = target
+	ip.Target, ip.FixedAddress = target, fixed
 	p.ips[ip.ID] = ip
 	return ip, nil
 }

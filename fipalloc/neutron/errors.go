@@ -4,8 +4,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/keelson/keelson/fipalloc"
+	"github.com/keelson/keelson/internal/errclass"
 	"github.com/keelson/keelson/internal/openstackutil"
 )
 
@@ -22,7 +24,10 @@ var refusals = map[string]error{
 }
 
 // classify makes an error match fipalloc's, if Neutron answered and refused.
-func classify(err error) error {
+func (p *Provider) classify(err error) error {
+	if unauthorized := openstackutil.Unauthorized(p.client, err); unauthorized != nil {
+		return errclass.Retry(fmt.Errorf("%w: %w", fipalloc.ErrForbidden, unauthorized), 0) // A refusal is never terminal.
+	}
 	code, body := openstackutil.Reply(err)
 	var reply struct {
 		NeutronError struct{ Type, Message string }
@@ -42,6 +47,9 @@ func classify(err error) error {
 	}
 	if detail.Message == "" {
 		return fmt.Errorf("%w: %w", kind, err)
+	}
+	if strings.Contains(detail.Message, "multiple fixed IPv4 addresses") {
+		kind = fmt.Errorf("%w, since Spec.FixedAddress does not say which of the port's addresses to use", kind)
 	}
 	return &refusalError{kind: kind, reply: err, message: detail.Message}
 }

@@ -20,7 +20,7 @@ func FuzzRefusal(f *testing.F) {
 	f.Fuzz(func(t *testing.T, code int, body []byte) {
 		var reply struct{ NeutronError struct{ Type string } }
 		_ = json.Unmarshal(body, &reply)
-		err := classify(gophercloud.ErrUnexpectedResponseCode{Actual: code, Body: body})
+		err := (&Provider{client: &gophercloud.ServiceClient{ProviderClient: &gophercloud.ProviderClient{}}}).classify(gophercloud.ErrUnexpectedResponseCode{Actual: code, Body: body})
 		if errors.Is(err, fipalloc.ErrNotFound) != (reply.NeutronError.Type == "FloatingIPNotFound") {
 			t.Errorf("%q gave %v", body, err)
 		}

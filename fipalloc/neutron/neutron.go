@@ -11,11 +11,12 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"net/url"
 	"strings"
 
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
-	"github.com/gophercloud/gophercloud/v2/pagination"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/quotas"
 
 	"github.com/keelson/keelson/fipalloc"
 	"github.com/keelson/keelson/internal/errclass"
@@ -40,7 +41,7 @@ func New(client *gophercloud.ServiceClient, project string) (*Provider, error) {
 	return &Provider{client: client, project: project}, nil
 }
 
-// Traits says that a port holds one address of each external network.
+// Traits says that a port holds one address of each external network, for each of its fixed addresses.
 func (*Provider) Traits() fipalloc.Traits { return fipalloc.Traits{OnePerTarget: true} }
 
 // List follows pages, and filters again itself: Neutron's filters ignore case,
@@ -52,52 +53,51 @@ func (p *Provider) List(ctx context.Context, filter fipalloc.Filter) ([]fipalloc
 		opts.FloatingIP = filter.Address.Unmap().String()
 	}
 
+	items, err := openstackutil.List[floatingips.FloatingIP](ctx, floatingips.List(p.client, opts), "floatingips")
+	if err != nil {
+		return nil, p.classify(err)
+	}
 	var ips []fipalloc.IP
 	seen := map[string]bool{} // If a page's marker has been deleted, the list starts over.
-	err := floatingips.List(p.client, opts).WithPageCreator(func(r pagination.PageResult) pagination.Page {
-		return strictPage{floatingips.FloatingIPPage{LinkedPageBase: pagination.LinkedPageBase{PageResult: r}}}
-	}).EachPage(ctx, func(_ context.Context, page pagination.Page) (bool, error) {
-		items, err := extract(page)
-		if err != nil {
-			return false, err
+	for _, item := range items {
+		if seen[item.ID] || !p.owns(&item) {
+			continue
 		}
-		for _, item := range items {
-			if seen[item.ID] || !p.owns(&item) {
-				continue
-			}
-			seen[item.ID] = true
-			if ip, err := convert(&item); err != nil {
-				return false, err
-			} else if filter.Matches(ip) {
-				ips = append(ips, ip)
-			}
+		seen[item.ID] = true
+		if ip, err := convert(&item); err != nil {
+			return nil, err
+		} else if filter.Matches(ip) {
+			ips = append(ips, ip)
 		}
-		return true, nil
-	})
-	if err != nil {
-		return nil, classify(err)
 	}
 	return ips, nil
 }
 
-// A strictPage refuses a reply without a list. Taking that for an empty one
-// would report a release that never happened.
-type strictPage struct{ floatingips.FloatingIPPage }
-
-func (p strictPage) IsEmpty() (bool, error) {
-	items, err := extract(p)
-	return len(items) == 0, err
-}
-
-func extract(page pagination.Page) ([]floatingips.FloatingIP, error) {
-	var body struct{ FloatingIPs []floatingips.FloatingIP }
-	if err := (gophercloud.Result{Body: page.GetBody()}).ExtractInto(&body); err != nil {
-		return nil, err
+// CheckList fails if the project's quota counts addresses, and a list shows none. That is how
+// Neutron answers where its policy denies get_floatingip. A quota that cannot be read proves nothing.
+func (p *Provider) CheckList(ctx context.Context) error {
+	used := func() int {
+		quota, err := quotas.GetDetail(ctx, p.client, url.PathEscape(p.project)).Extract()
+		if err != nil || quota == nil {
+			return 0
+		}
+		return quota.FloatingIP.Used
 	}
-	if body.FloatingIPs == nil {
-		return nil, errors.New("the reply has no list of floating IPs")
+	// Twice, since others may be creating and deleting addresses between the two requests.
+	n := 0
+	for range 2 {
+		if n = used(); n == 0 {
+			return nil
+		}
+		var page struct{ FloatingIPs []struct{ ID string } }
+		query := url.Values{"project_id": {p.project}, "fields": {"id"}}
+		if _, err := p.client.Get(ctx, p.client.ServiceURL("floatingips")+"?"+query.Encode(), &page, nil); err != nil { //nolint:bodyclose // gophercloud does.
+			return p.classify(err)
+		} else if len(page.FloatingIPs) > 0 {
+			return nil
+		}
 	}
-	return body.FloatingIPs, nil
+	return fmt.Errorf("%w: the project's quota counts %d floating IPs, but none is listed; Neutron's policy get_floatingip must let the project see them", fipalloc.ErrForbidden, n)
 }
 
 // Get implements [fipalloc.Provider].
@@ -108,7 +108,7 @@ func (p *Provider) Get(ctx context.Context, id string) (fipalloc.IP, error) {
 	}
 	item, err := floatingips.Get(ctx, p.client, id).Extract()
 	if err != nil {
-		return fipalloc.IP{}, classify(err)
+		return fipalloc.IP{}, p.classify(err)
 	}
 	ip, err := convert(item)
 	if err == nil && !p.owns(item) {
@@ -130,21 +130,43 @@ func (p *Provider) Create(ctx context.Context, req fipalloc.CreateRequest) (fipa
 	}
 	item, err := floatingips.Create(ctx, openstackutil.Once(p.client), floatingips.CreateOpts{
 		Description: mark, FloatingNetworkID: normalizeID(req.Pool), PortID: normalizeID(req.Target), ProjectID: p.project,
+		FixedIP: textOf(req.FixedAddress),
 	}).Extract()
 	if err != nil {
-		return fipalloc.IP{}, classify(err)
+		return fipalloc.IP{}, p.classify(err)
 	}
 	return convert(item)
 }
 
 // Attach does not wait for the address's status, which only an L3 agent sets.
 func (p *Provider) Attach(ctx context.Context, id, target string) error {
+	return p.AttachFixed(ctx, id, target, netip.Addr{})
+}
+
+// AttachFixed is Attach for one of the port's fixed addresses.
+func (p *Provider) AttachFixed(ctx context.Context, id, target string, fixed netip.Addr) error {
 	id, idErr := openstackutil.ID(id)
 	target, targetErr := openstackutil.ID(target) // An empty one would detach.
 	if err := cmp.Or(idErr, targetErr); err != nil {
 		return err
 	}
-	return classify(floatingips.Update(ctx, p.client, id, floatingips.UpdateOpts{PortID: &target}).Err)
+	return p.classify(floatingips.Update(ctx, p.client, id, floatingips.UpdateOpts{PortID: &target, FixedIP: textOf(fixed)}).Err)
+}
+
+// Detach leaves an address allocated, and on no port.
+func (p *Provider) Detach(ctx context.Context, id string) error {
+	id, err := openstackutil.ID(id)
+	if err != nil {
+		return err
+	}
+	return p.classify(floatingips.Update(ctx, p.client, id, floatingips.UpdateOpts{PortID: new(string)}).Err)
+}
+
+func textOf(addr netip.Addr) string {
+	if !addr.IsValid() {
+		return ""
+	}
+	return addr.String()
 }
 
 // Delete implements [fipalloc.Provider].
@@ -153,7 +175,7 @@ func (p *Provider) Delete(ctx context.Context, ip fipalloc.IP) error {
 	if err != nil {
 		return err
 	}
-	return classify(floatingips.Delete(ctx, p.client, id).ExtractErr())
+	return p.classify(floatingips.Delete(ctx, p.client, id).ExtractErr())
 }
 
 func (p *Provider) owns(item *floatingips.FloatingIP) bool {
@@ -166,8 +188,9 @@ func convert(item *floatingips.FloatingIP) (fipalloc.IP, error) {
 		return fipalloc.IP{}, fmt.Errorf("the reply has a floating IP with the id %.100q and the address %.100q", item.ID, item.FloatingIP)
 	}
 	mark, _ := fipalloc.ParseMark(item.Description)
+	fixed, _ := netip.ParseAddr(item.FixedIP) // One that is not attached has none.
 	return fipalloc.IP{
-		ID: item.ID, Owner: mark.Owner, Key: mark.Key, Target: item.PortID,
+		FixedAddress: fixed, ID: item.ID, Owner: mark.Owner, Key: mark.Key, Target: item.PortID,
 		Prefix: netip.PrefixFrom(addr, addr.BitLen()), Pool: item.FloatingNetworkID, Created: item.CreatedAt,
 	}, nil
 }

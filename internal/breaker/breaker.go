@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -22,6 +23,7 @@ const (
 	threshold = 5 // outages in a row that open it
 	minOpen   = 2 * time.Second
 	maxOpen   = 15 * time.Second
+	maxSpread = 3 * time.Second // added at random to a delay, so that callers do not all return at once
 )
 
 // ErrUnavailable is the one value that lbwait and fipalloc export by this name.
@@ -47,11 +49,21 @@ type Breaker struct {
 	outage  error // the latest; nil while closed
 	openFor time.Duration
 	until   time.Time
+
+	failing      map[string]*failing // by resource; see resource.go
+	nextStranger time.Time
 }
 
 // New returns a closed breaker.
 func New(cfg Config) *Breaker {
-	b := &Breaker{cfg: cfg}
+	b := &Breaker{cfg: cfg, failing: map[string]*failing{}}
+	b.reset()
+	return b
+}
+
+// reset closes the circuit.
+func (b *Breaker) reset() {
+	b.outage, b.openFor, b.until = nil, 0, time.Time{}
 	b.circuit = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
 		Timeout:     minOpen - 1, // gobreaker stays open for strictly longer than this. b.until adds the backoff.
 		ReadyToTrip: func(c gobreaker.Counts) bool { return c.ConsecutiveFailures >= threshold },
@@ -67,7 +79,6 @@ func New(cfg Config) *Breaker {
 			}
 		},
 	})
-	return b
 }
 
 // Outage returns the error that keeps the breaker open, or nil.
@@ -79,18 +90,21 @@ func (b *Breaker) Outage() error {
 
 // Do makes a call with a deadline, unless ctx or its term has ended. If the
 // breaker is open it returns ErrUnavailable, with a RetryAfter.
-func (b *Breaker) Do(ctx context.Context, call func(context.Context) error) error {
+//
+// The resource names what the call is about, or is empty if that is the provider as a whole.
+// Failures of one resource hold back no other.
+func (b *Breaker) Do(ctx context.Context, resource string, call func(context.Context) error) error {
 	if err := termcheck.Err(ctx); err != nil {
 		return err
 	}
-	done, probe, err := b.admit()
+	done, probe, err := b.admit(resource)
 	if err != nil {
 		return err
 	}
 	var once sync.Once
 	report := func(verdict error) {
 		var changed bool
-		once.Do(func() { changed = b.record(done, verdict) })
+		once.Do(func() { changed = b.record(resource, done, verdict) })
 		if changed {
 			b.announce(verdict)
 		}
@@ -108,8 +122,8 @@ func (b *Breaker) Do(ctx context.Context, call func(context.Context) error) erro
 }
 
 // Call is Do for a call with a result.
-func Call[T any](ctx context.Context, b *Breaker, call func(context.Context) (T, error)) (result T, err error) {
-	err = b.Do(ctx, func(ctx context.Context) (err error) {
+func Call[T any](ctx context.Context, b *Breaker, resource string, call func(context.Context) (T, error)) (result T, err error) {
+	err = b.Do(ctx, resource, func(ctx context.Context) (err error) {
 		result, err = call(ctx)
 		return err
 	})
@@ -129,26 +143,48 @@ func (b *Breaker) verdict(ctx context.Context, err error) error {
 	return err
 }
 
-func (b *Breaker) admit() (done func(error), probe bool, err error) {
+func (b *Breaker) admit(resource string) (done func(error), probe bool, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	wait := time.Until(b.until)
+	own, now := b.failing[resource], time.Now()
+	switch {
+	case own != nil && own.alone:
+		if wait := own.until.Sub(now); wait > 0 {
+			return nil, false, unavailable(own.err, wait)
+		}
+		return func(error) {}, false, nil
+	//mutant:false A resource that has not failed is not held back by those that have.
+	case b.outage != nil && resource != "" && own == nil && !now.Before(b.nextStranger):
+		b.nextStranger = now.Add(strangerInterval)
+		return func(error) {}, false, nil
+	}
+	wait := b.until.Sub(now)
 	if wait <= 0 {
 		if done, err := b.circuit.Allow(); err == nil {
 			return done, b.outage != nil, nil
 		}
 		wait = time.Second // A probe is under way.
 	}
+	if resource != "" && own == nil {
+		wait = min(wait, strangerInterval)
+	}
+	return nil, false, unavailable(b.outage, wait)
+}
+
+func unavailable(outage error, wait time.Duration) error {
 	// Not wrapped: the outage was another call's, and may match that call's errors.
-	return nil, false, errclass.Retry(fmt.Errorf("%w: %s", ErrUnavailable, b.outage.Error()), wait)
+	return errclass.Retry(fmt.Errorf("%w: %s", ErrUnavailable, outage.Error()), wait+rand.N(maxSpread))
 }
 
 // record reports whether the verdict opened or closed the breaker.
-func (b *Breaker) record(done func(error), verdict error) (changed bool) {
+func (b *Breaker) record(resource string, done func(error), verdict error) (changed bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	wasOpen := b.outage != nil
 	done(verdict)
+	if b.recordResource(resource, verdict); verdict == nil && resource != "" && wasOpen {
+		b.reset()
+	}
 	if b.openFor == 0 {
 		b.outage = nil
 	} else if verdict != nil && !errors.Is(verdict, errNoVerdict) {

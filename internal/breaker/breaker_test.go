@@ -38,7 +38,7 @@ func TestOpenTimeGrowsFromTwoSecondsToFifteenAndStartsAfresh(t *testing.T) {
 			var waits []time.Duration
 			calls := 0
 			for len(waits) < 5 {
-				if wait, open := errclass.RetryAfter(b.Do(t.Context(), returning(errDown))); open {
+				if wait, open := errclass.RetryAfter(b.Do(t.Context(), "", returning(errDown))); open {
 					waits = append(waits, wait/time.Second)
 					time.Sleep(wait)
 				} else {
@@ -48,7 +48,7 @@ func TestOpenTimeGrowsFromTwoSecondsToFifteenAndStartsAfresh(t *testing.T) {
 			if !slices.Equal(waits, []time.Duration{2, 4, 8, 15, 15}) || calls != 5+4 || !errors.Is(b.Outage(), errDown) {
 				t.Errorf("%d calls, and waits of %d", calls, waits)
 			}
-			if err := errors.Join(b.Do(t.Context(), returning(nil)), b.Outage()); err != nil {
+			if err := errors.Join(b.Do(t.Context(), "", returning(nil)), b.Outage()); err != nil {
 				t.Error(err)
 			}
 		}
@@ -75,7 +75,7 @@ func TestOnlyOutagesCount(t *testing.T) {
 			b := newBreaker(func(error) {})
 			for range 9 {
 				ctx, cancel := context.WithTimeout(t.Context(), test.timeout)
-				_ = b.Do(ctx, test.call)
+				_ = b.Do(ctx, "", test.call)
 				cancel()
 			}
 			if opened := b.Outage() != nil; opened != test.opens {
@@ -98,13 +98,13 @@ func TestWhateverHappenedACallGetsThroughWithinFifteenSeconds(t *testing.T) {
 			}
 			for range rapid.IntRange(0, 40).Draw(t, "calls") {
 				call := calls[max(0, rapid.IntRange(-9, 3).Draw(t, "kind"))]
-				testenv.Go(t, func(ctx context.Context) error { return b.Do(ctx, call) })
+				testenv.Go(t, func(ctx context.Context) error { return b.Do(ctx, "", call) })
 				synctest.Wait()
 				time.Sleep(time.Duration(rapid.IntRange(0, 9).Draw(t, "seconds")) * time.Second)
 			}
 			time.Sleep(15 * time.Second)
 			synctest.Wait()
-			if err := errors.Join(b.Do(t.Context(), returning(nil)), b.Outage()); err != nil {
+			if err := errors.Join(b.Do(t.Context(), "", returning(nil)), b.Outage()); err != nil {
 				t.Fatal(err)
 			}
 		})
@@ -117,7 +117,7 @@ type expiredTerm struct{}
 func (expiredTerm) Check() error { return errRefused }
 
 func TestNoCallIsMadeInAnExpiredTerm(t *testing.T) {
-	if err := newBreaker(nil).Do(termcheck.With(t.Context(), expiredTerm{}), returning(nil)); !errors.Is(err, errRefused) {
+	if err := newBreaker(nil).Do(termcheck.With(t.Context(), expiredTerm{}), "", returning(nil)); !errors.Is(err, errRefused) {
 		t.Errorf("got %v", err)
 	}
 }

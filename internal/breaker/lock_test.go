@@ -20,7 +20,7 @@ func TestCallsAndHooksRunOutsideTheLock(t *testing.T) {
 	}
 	b = New(Config{Timeout: time.Hour, Logger: testenv.Quiet, Changed: func(error) { try() }})
 	for range threshold {
-		_ = b.Do(t.Context(), func(context.Context) error {
+		_ = b.Do(t.Context(), "", func(context.Context) error {
 			try()
 			return errors.New("down")
 		})

@@ -17,6 +17,14 @@ type lock struct {
 	users int
 }
 
+// TryLock takes the key's turn only if it is free.
+func (s *Set) TryLock(key string) (unlock func(), ok bool) {
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	unlock, err := s.Lock(ended, key)
+	return unlock, err == nil
+}
+
 // Lock waits for the key's turn, or until ctx ends.
 func (s *Set) Lock(ctx context.Context, key string) (unlock func(), err error) {
 	s.mu.Lock()
@@ -38,9 +46,15 @@ func (s *Set) Lock(ctx context.Context, key string) (unlock func(), err error) {
 			delete(s.locks, key)
 		}
 	}
+	unlock = func() { <-l.turn; leave() }
 	select {
 	case l.turn <- struct{}{}:
-		return func() { <-l.turn; leave() }, nil
+		return unlock, nil
+	default:
+	}
+	select {
+	case l.turn <- struct{}{}:
+		return unlock, nil
 	case <-ctx.Done():
 		leave()
 		return nil, ctx.Err()

@@ -5,10 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/gophercloud/gophercloud/v2"
+	"github.com/gophercloud/gophercloud/v2/pagination"
 
 	"github.com/keelson/keelson/internal/errclass"
 )
@@ -48,4 +51,62 @@ func Once(client *gophercloud.ServiceClient) *gophercloud.ServiceClient {
 	once := *client
 	once.ProviderClient = own
 	return &once
+}
+
+// Unauthorized explains a 401, and returns nil for any other error. The service is up, so the
+// result is terminal or has a RetryAfter, and a breaker does not count it.
+func Unauthorized(client *gophercloud.ServiceClient, err error) error {
+	const loginRetry = 15 * time.Second
+	switch code, _ := Reply(err); {
+	case errors.As(err, new(*gophercloud.ErrUnableToReauthenticate)):
+		return errclass.Retry(fmt.Errorf("the token has expired, and a new login failed: %w", err), loginRetry)
+	case code != http.StatusUnauthorized:
+		return nil
+	case client.ReauthFunc == nil:
+		return errclass.Terminal(fmt.Errorf("the token was refused, and has probably expired; set AllowReauth in gophercloud.AuthOptions, so that the client logs in again: %w", err))
+	}
+	return errclass.Retry(fmt.Errorf("the token was refused, even after a new login: %w", err), loginRetry)
+}
+
+// maxPages ends a list that never would.
+const maxPages = 1000
+
+// List follows a pager, and returns the items under key. It refuses a reply without that list:
+// taking it for an empty one would report a deletion that never happened.
+func List[T any](ctx context.Context, pager pagination.Pager, key string) (all []T, err error) {
+	pages := 0
+	err = pager.WithPageCreator(func(r pagination.PageResult) pagination.Page {
+		return strictPage{pagination.LinkedPageBase{PageResult: r}, key}
+	}).EachPage(ctx, func(_ context.Context, page pagination.Page) (bool, error) {
+		if pages++; pages > maxPages {
+			return false, fmt.Errorf("the list has over %d pages", maxPages)
+		}
+		var items []T
+		err := gophercloud.Result{Body: page.GetBody()}.ExtractIntoSlicePtr(&items, key)
+		all = append(all, items...)
+		return true, err
+	})
+	return all, err
+}
+
+type strictPage struct {
+	pagination.LinkedPageBase
+	key string
+}
+
+func (p strictPage) IsEmpty() (bool, error) {
+	body, _ := p.Body.(map[string]any)
+	items, isList := body[p.key].([]any)
+	if !isList {
+		return false, fmt.Errorf("the reply has no list of %s", p.key)
+	}
+	return len(items) == 0, nil
+}
+
+func (p strictPage) NextPageURL() (string, error) {
+	var links []gophercloud.Link
+	if err := p.ExtractIntoSlicePtr(&links, p.key+"_links"); err != nil {
+		return "", err
+	}
+	return gophercloud.ExtractNextURL(links)
 }

@@ -3,6 +3,8 @@
 //
 // It follows Octavia: a change makes its load balancer pending, and only an active
 // one accepts a change. One contract suite passes on both it and a real Octavia.
+//
+// A [Provider] has only the states of load balancers. An [Octavia] serves the HTTP API, with their children.
 package lbwaittest
 
 import (

@@ -5,6 +5,7 @@
 package octavia
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -46,11 +47,15 @@ func (p *Provider) State(ctx context.Context, id string) (lbwait.State, error) {
 	case code == http.StatusForbidden:
 		return "", errclass.Terminal(err)
 	case err != nil:
-		return "", err
+		return "", p.explain(err)
 	case lb == nil || lb.ProvisioningStatus == "":
 		return "", errors.New("the reply has no provisioning_status")
 	}
 	return stateOf(lb.ProvisioningStatus), nil
+}
+
+func (p *Provider) explain(err error) error {
+	return cmp.Or(openstackutil.Unauthorized(p.client, err), err)
 }
 
 func stateOf(status string) lbwait.State {
@@ -75,6 +80,31 @@ func (*Provider) Busy(err error) bool {
 	return busyFault.MatchString(fault(err, http.StatusConflict))
 }
 
+// A refusal names a pool or an L7 policy if it was for one of their children.
+var (
+	busyChild  = regexp.MustCompile(`^(Pool|L7Policy) (\S+) is immutable`)
+	childPaths = map[string]string{"pool": "pools", "l7policy": "l7policies"}
+)
+
+// Blocked returns a [*ChildError] if a busy refusal names a child that is in ERROR. Octavia
+// gives the same answer then, although its load balancer is ACTIVE and waiting cannot help.
+func (p *Provider) Blocked(ctx context.Context, refusal error) error {
+	named := busyChild.FindStringSubmatch(fault(refusal, http.StatusConflict))
+	if named == nil {
+		return nil
+	}
+	kind := strings.ToLower(named[1])
+	id, err := openstackutil.ID(named[2])
+	var reply map[string]node
+	if err == nil {
+		_, err = p.client.Get(ctx, p.client.ServiceURL("lbaas", childPaths[kind], id), &reply, nil) //nolint:bodyclose // gophercloud does.
+	}
+	if status := reply[kind].Status; err == nil && stateOf(status) == lbwait.StateError {
+		return &ChildError{Kind: kind, ID: id, Status: status}
+	}
+	return nil // If it cannot be read, the next refusal asks again.
+}
+
 // gone reports whether err is Octavia's own 404. A proxy's does not count, or Delete
 // could report a deletion that never happened.
 func gone(err error) bool {
@@ -94,7 +124,7 @@ func fault(err error, want int) string {
 // [lbwait.ErrPending] unless its Status is ERROR. It is never terminal: another
 // update of the child can fix it.
 type ChildError struct {
-	Kind   string // listener, pool, healthmonitor or member
+	Kind   string // listener, pool, healthmonitor, member or l7policy
 	ID     string
 	Status string // its provisioning_status
 }
@@ -133,6 +163,8 @@ func (p *Provider) CheckChildren(ctx context.Context, id string) error {
 		err = errors.New("the reply has no status tree")
 	} else if err == nil {
 		err = errors.Join(inactive(nil, tree.Statuses.LoadBalancer)...)
+	} else {
+		err = p.explain(err)
 	}
 	if err != nil {
 		return fmt.Errorf("load balancer %q: %w", id, err)

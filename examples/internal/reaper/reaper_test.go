@@ -82,10 +82,8 @@ func TestALeaseThatWasLiveAfterItsSupposedCloseIsKept(t *testing.T) {
 		}
 		show(1, fakechain.Lease{State: "active", CreatedAt: 1})
 		show(2, fakechain.Lease{State: "active", CreatedAt: 1})
-		// Between the list and the query, another backend takes over.
-		node.Change(func(s *fakechain.State) {
-			s.Asked = func(fakechain.ID) { show(1, fakechain.Lease{State: "closed", CreatedAt: 1, ClosedOn: 2}) }
-		})
+		expect(t.Context(), t, r, map[reaper.Verdict]int{reaper.Live: 2})
+		show(1, fakechain.Lease{State: "closed", CreatedAt: 1, ClosedOn: 2}) // Another backend takes over.
 		expect(t.Context(), t, r, map[reaper.Verdict]int{reaper.Doubt: 1, reaper.Live: 1})
 
 		show(2, fakechain.Lease{State: "closed", CreatedAt: 1, ClosedOn: fakechain.Height + 1})

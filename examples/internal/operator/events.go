@@ -1,8 +1,6 @@
-package main
+package operator
 
 import (
-	"log/slog"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,39 +8,33 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
-
-	"github.com/keelson/keelson/examples/internal/operator"
 )
 
-// events writes Events in the background, so that no address waits for one.
-type events struct {
-	recorder record.EventRecorder
-	stop     func()
+// A Recorder writes the leader's Events, in the background.
+type Recorder struct {
+	record.EventRecorder
+	// Stop ends that.
+	Stop func()
 }
 
-func newEvents(op *operator.Operator, log *slog.Logger) (*events, error) {
-	config := op.FencedConfig()
+// NewRecorder returns a recorder for the named component.
+func (o *Operator) NewRecorder(component string) (*Recorder, error) {
+	config := o.FencedConfig()
 	config.Timeout = 10 * time.Second
 	client, err := coreclient.NewForConfig(config)
 	if err != nil {
 		return nil, err
 	}
 	broadcaster := record.NewBroadcaster()
-	broadcaster.StartRecordingToSink(lossySink{&coreclient.EventSinkImpl{Interface: client.Events("")}, op, log})
-	return &events{broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: name}), broadcaster.Shutdown}, nil
-}
-
-func (e *events) record(s *service, kind, reason, message string) {
-	ref := &corev1.ObjectReference{APIVersion: "v1", Kind: "Service", Namespace: s.Namespace, Name: s.Name, UID: s.UID}
-	e.recorder.Event(ref, kind, reason, strings.ToValidUTF8(message[:min(len(message), 1000)], ""))
+	broadcaster.StartRecordingToSink(lossySink{&coreclient.EventSinkImpl{Interface: client.Events("")}, o})
+	return &Recorder{broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: component}), broadcaster.Shutdown}, nil
 }
 
 // A lossySink drops an Event that cannot be written. The recorder would log each
 // refusal, and keep retrying after this replica has stopped leading.
 type lossySink struct {
 	record.EventSink
-	op  *operator.Operator
-	log *slog.Logger
+	op *Operator
 }
 
 func (s lossySink) Create(event *corev1.Event) (*corev1.Event, error) {
@@ -63,8 +55,8 @@ func (s lossySink) dropOnError(event, written *corev1.Event, err error) *corev1.
 		return written
 	}
 	if apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) ||
-		!s.op.Denied(err, operator.Rule{Resource: "events", Verbs: "create, patch"}, "Services get no Events") {
-		s.log.Info("dropped an Event", "reason", event.Reason, "err", err)
+		!s.op.Denied(err, Rule{Resource: "events", Verbs: "create, patch"}, "Services get no Events") {
+		s.op.flags.cmd.Log.Info("dropped an Event", "reason", event.Reason, "err", err)
 	}
 	return event
 }

@@ -1,0 +1,114 @@
+package openstack
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/keelson/keelson/examples/internal/cli"
+)
+
+// settings are a mapping of clouds.yaml, which allows any key. Their keys have underscores.
+type settings map[string]any
+
+func asSettings(value any) settings {
+	s := settings{}
+	mapping, _ := value.(map[string]any)
+	for key, value := range mapping {
+		s[key] = value
+	}
+	return s
+}
+
+func (s settings) text(key string) string {
+	switch value := s[key].(type) {
+	case string, json.Number, bool:
+		return fmt.Sprint(value)
+	}
+	return ""
+}
+
+// overlay writes over s what other has, and goes into the mappings that both have.
+func (s settings) overlay(other settings) {
+	for key, value := range other {
+		key = strings.ReplaceAll(key, "-", "_")
+		if _, isMapping := value.(map[string]any); isMapping {
+			merged := asSettings(s[key])
+			merged.overlay(asSettings(value))
+			value = map[string]any(merged)
+		}
+		s[key] = value
+	}
+}
+
+// readEntry returns a cloud's entry of clouds.yaml and secure.yaml, over its profile.
+func readEntry(name string) (settings, error) {
+	entry, found := settings{}, false
+	for _, file := range [][2]string{{"clouds", "OS_CLIENT_CONFIG_FILE"}, {"secure", "OS_CLIENT_SECURE_FILE"}} {
+		content, err := readFirst(file[0], os.Getenv(file[1]))
+		if err != nil {
+			return nil, err
+		}
+		part, named := asSettings(content["clouds"])[name]
+		found = found || named
+		entry.overlay(asSettings(part))
+	}
+	if !found {
+		return nil, fmt.Errorf("no clouds.yaml has the cloud %q", name)
+	}
+
+	profile := entry.text("profile")
+	if profile == "" {
+		profile = entry.text("cloud")
+	}
+	if profile == "" {
+		return entry, nil
+	}
+	content, err := readFirst("clouds-public", "")
+	if err != nil {
+		return nil, err
+	}
+	defaults, known := asSettings(content["public-clouds"])[profile]
+	if !known && entry["region_name"] == nil && entry["regions"] == nil && os.Getenv("OS_REGION_NAME") == "" {
+		return nil, cli.Usagef("the cloud %q has the profile %q, which is not in clouds-public.yaml: give its auth_url and region_name", name, profile)
+	}
+	all := settings{}
+	if all.overlay(asSettings(defaults)); entry["region_name"] != nil {
+		delete(all, "regions")
+	}
+	all.overlay(entry)
+	return all, nil
+}
+
+// readFirst reads the first of the files that openstacksdk looks for. With none, it returns nil.
+func readFirst(base, override string) (content settings, err error) {
+	home, _ := os.UserHomeDir() // Without one, nothing is found there.
+	config, _ := os.UserConfigDir()
+	paths := []string{override}
+	for _, dir := range []string{".", filepath.Join(config, "openstack"), filepath.Join(home, ".config", "openstack"), "/etc/xdg/openstack", "/etc/openstack"} {
+		for _, suffix := range []string{".yaml", ".yml", ".json"} {
+			paths = append(paths, filepath.Join(dir, base+suffix))
+		}
+	}
+	for _, path := range slices.DeleteFunc(paths, func(path string) bool { return path == "" }) {
+		text, err := os.ReadFile(path)
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) && path != override {
+			continue
+		}
+		if err == nil {
+			err = yaml.Unmarshal(text, &content, func(d *json.Decoder) *json.Decoder { d.UseNumber(); return d })
+		}
+		if err != nil {
+			return nil, fmt.Errorf("read %s: %w", path, err)
+		}
+		return content, nil
+	}
+	return nil, nil
+}
