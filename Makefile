@@ -39,7 +39,7 @@ cross:
 			go build -trimpath -gcflags='all=-N -l -dwarf=false' $$public || exit; \
 	done
 
-APPS := hcloud-floater ip-operator kubebuilder lease-reaper octavia-lb
+APPS := hcloud-floater ip-operator kubebuilder lease-reaper octavia-lb octavia-operator
 ARCHS := amd64 arm64
 DIST ?= dist
 VERSION ?= $(shell git describe --tags --always --dirty)

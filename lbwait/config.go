@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"time"
 )
 
@@ -55,4 +56,10 @@ func (c *Config) complete() error {
 // length, whether that is two seconds or three minutes.
 func (c *Config) interval(waited time.Duration) time.Duration {
 	return min(max(waited/12, c.MinInterval), c.MaxInterval)
+}
+
+// jitter varies the pause after a failed poll, so that an outage does not leave every waiter in step.
+func (c *Config) jitter(pause time.Duration) time.Duration {
+	low, high := max(pause/2, c.MinInterval), min(2*pause, c.MaxInterval)
+	return low + rand.N(high-low+1)
 }

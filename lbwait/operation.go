@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
@@ -78,9 +77,9 @@ func (op *operation) await(ctx context.Context, states ...State) (State, error) 
 		default:
 			last = fmt.Errorf("its state cannot be read: %w", err)
 		}
-		asked, _ := errclass.RetryAfter(err)
-		if pause = max(op.cfg.interval(time.Since(since)), asked); err != nil && asked == 0 {
-			pause += rand.N(pause) // An outage must not leave every waiter in step.
+		if pause = op.cfg.interval(time.Since(since)); err != nil {
+			asked, _ := errclass.RetryAfter(err)
+			pause = max(op.cfg.jitter(pause), asked)
 		}
 	}
 	return "", op.contextError(ctx, last)

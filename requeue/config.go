@@ -100,7 +100,7 @@ func (c *Config[K]) complete() error {
 		return fmt.Errorf("Config.MaxBackoff (%v) must not be negative", c.MaxBackoff)
 	case c.MaxBackoff > 0 && c.MinBackoff > c.MaxBackoff:
 		return fmt.Errorf("Config.MinBackoff (%v) must not exceed MaxBackoff (%v)", c.MinBackoff, c.MaxBackoff)
-	case c.RetryRate != 0 && !(c.RetryRate >= minRetryRate && c.RetryRate <= maxRetries): //nolint:staticcheck // This form refuses NaN.
+	case c.RetryRate != 0 && !(c.RetryRate >= minRetryRate && c.RetryRate <= maxRetries): // This form refuses NaN.
 		return fmt.Errorf("Config.RetryRate (%v) must be 0, or from %v to %d", c.RetryRate, minRetryRate, maxRetries)
 	case c.RetryBurst < 0 || c.RetryBurst > maxRetries:
 		return fmt.Errorf("Config.RetryBurst (%d) must be from 0 to %d", c.RetryBurst, maxRetries)

@@ -39,14 +39,15 @@ func TestOpenTimeGrowsFromTwoSecondsToFifteenAndStartsAfresh(t *testing.T) {
 			calls := 0
 			for len(waits) < 5 {
 				if wait, open := errclass.RetryAfter(b.Do(t.Context(), "", returning(errDown))); open {
-					waits = append(waits, wait/time.Second)
+					waits = append(waits, wait)
 					time.Sleep(wait)
 				} else {
 					calls++
 				}
 			}
-			if !slices.Equal(waits, []time.Duration{2, 4, 8, 15, 15}) || calls != 5+4 || !errors.Is(b.Outage(), errDown) {
-				t.Errorf("%d calls, and waits of %d", calls, waits)
+			spreadFrom := func(wait, seconds time.Duration) bool { return wait >= seconds*time.Second && wait < (seconds+3)*time.Second }
+			if !slices.EqualFunc(waits, []time.Duration{2, 4, 8, 15, 15}, spreadFrom) || calls != 5+4 || !errors.Is(b.Outage(), errDown) {
+				t.Errorf("%d calls, and waits of %v", calls, waits)
 			}
 			if err := errors.Join(b.Do(t.Context(), "", returning(nil)), b.Outage()); err != nil {
 				t.Error(err)

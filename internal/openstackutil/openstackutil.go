@@ -104,6 +104,9 @@ func (p strictPage) IsEmpty() (bool, error) {
 }
 
 func (p strictPage) NextPageURL() (string, error) {
+	if body, _ := p.Body.(map[string]any); body[p.key+"_links"] == nil {
+		return "", nil
+	}
 	var links []gophercloud.Link
 	if err := p.ExtractIntoSlicePtr(&links, p.key+"_links"); err != nil {
 		return "", err

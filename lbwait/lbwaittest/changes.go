@@ -206,7 +206,8 @@ func (o *Octavia) setMembers(parent *object, sent []fields) error {
 		if i := slices.IndexFunc(leaving, func(old *object) bool {
 			return old.fields.text("address") == m.text("address") && old.fields.text("protocol_port") == m.text("protocol_port")
 		}); i >= 0 {
-			x, leaving = leaving[i], slices.Delete(leaving, i, i+1)
+			x = leaving[i]
+			leaving = slices.Delete(leaving, i, i+1)
 		} else {
 			o.add(x)
 		}

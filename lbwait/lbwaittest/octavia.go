@@ -143,17 +143,16 @@ func (o *Octavia) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (o *Octavia) answer(w http.ResponseWriter, r *http.Request, body []byte) {
 	o.mu.Lock()
+	defer o.mu.Unlock()
 	o.settle()
 	status, reply, err := o.route(r, body)
 	var refused *refusal
 	if errors.As(err, &refused) {
 		status, reply = refused.status, fields{"faultcode": "Client", "faultstring": refused.fault, "debuginfo": nil}
 	}
-	text, _ := json.Marshal(reply) // It holds only what was decoded from JSON, and strings.
-	o.mu.Unlock()
 	w.Header().Set("Content-Type", "application/json")
 	if w.WriteHeader(status); reply != nil {
-		_, _ = w.Write(text) // The client may have gone.
+		_ = json.NewEncoder(w).Encode(reply) // The client may have gone.
 	}
 }
 

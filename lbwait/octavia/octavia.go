@@ -157,14 +157,15 @@ func (p *Provider) CheckChildren(ctx context.Context, id string) error {
 		return err
 	}
 	var tree struct{ Statuses struct{ LoadBalancer node } }
-	if err = loadbalancers.GetStatuses(ctx, p.client, id).ExtractInto(&tree); gone(err) {
+	switch err = loadbalancers.GetStatuses(ctx, p.client, id).ExtractInto(&tree); {
+	case gone(err):
 		err = lbwait.ErrGone
-	} else if err == nil && tree.Statuses.LoadBalancer.ID == "" {
-		err = errors.New("the reply has no status tree")
-	} else if err == nil {
-		err = errors.Join(inactive(nil, tree.Statuses.LoadBalancer)...)
-	} else {
+	case err != nil:
 		err = p.explain(err)
+	case tree.Statuses.LoadBalancer.ID == "":
+		err = errors.New("the reply has no status tree")
+	default:
+		err = errors.Join(inactive(nil, tree.Statuses.LoadBalancer)...)
 	}
 	if err != nil {
 		return fmt.Errorf("load balancer %q: %w", id, err)

@@ -159,8 +159,9 @@ func TestNoStandbyLeadsWhileAManagerWithOneTermMayBeWorking(t *testing.T) {
 			}
 			err = run.Wait()
 			stuck := drain > 30*time.Second || gated && drain+othersDrain > 30*time.Second
+			expected := strings.Contains(fmt.Sprint(err), want) || stuck && errors.Is(err, leader.ErrStuck)
 			switch {
-			case !strings.Contains(fmt.Sprint(err), want) && !(stuck && errors.Is(err, leader.ErrStuck)), end == "shutdown" && drain+othersDrain < 30*time.Second && err != nil:
+			case !expected, end == "shutdown" && drain+othersDrain < 30*time.Second && err != nil:
 				t.Fatalf("Start returned %v", err)
 			case (next.working || gated) && returned.After(next.at):
 				t.Fatalf("Start returned %v after a standby began", returned.Sub(next.at))

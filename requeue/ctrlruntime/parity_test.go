@@ -88,7 +88,7 @@ func TestEveryOptionAndMethodHasBeenLookedAt(t *testing.T) {
 
 func TestUntouchedOptionsReachTheInnerManager(t *testing.T) {
 	var options manager.Options
-	for _, name := range strings.Fields(treatment[reflect.TypeFor[manager.Options]()][untouched]) {
+	for name := range strings.FieldsSeq(treatment[reflect.TypeFor[manager.Options]()][untouched]) {
 		switch f := reflect.ValueOf(&options).Elem().FieldByName(name); f.Kind() {
 		case reflect.String:
 			f.SetString(name)
@@ -101,7 +101,7 @@ func TestUntouchedOptionsReachTheInnerManager(t *testing.T) {
 	}
 	options.Metrics.BindAddress, options.Controller.MaxConcurrentReconciles, options.Client.DryRun = "0", 3, ptr.To(true)
 	inner := (&electedManager{}).innerOptions(options)
-	for _, name := range strings.Fields(treatment[reflect.TypeFor[manager.Options]()][untouched]) {
+	for name := range strings.FieldsSeq(treatment[reflect.TypeFor[manager.Options]()][untouched]) {
 		show := func(o manager.Options) string { return fmt.Sprintf("%#v", reflect.ValueOf(o).FieldByName(name)) }
 		if show(inner) != show(options) {
 			t.Errorf("%s has become %s", name, show(inner))

@@ -121,17 +121,18 @@ func (p *planner) updateListener(port Port, l listeners.Listener) {
 }
 
 func (p *planner) planPool(port Port, listenerID string, pool pools.Pool) error {
-	if pool.ID == "" {
+	switch {
+	case pool.ID == "":
 		add(&p.pools, listenerID, func(ctx context.Context) error {
 			return pools.Create(ctx, p.api, pools.CreateOpts{
 				ListenerID: listenerID, Name: childName(port), Protocol: pools.Protocol(port.Protocol), LBMethod: pools.LBMethod(cmp.Or(p.Algorithm, p.defaultAlgorithm())),
 			}).Err
 		}, "create the pool of port %v", port)
-	} else if p.Algorithm != "" && pool.LBMethod != p.Algorithm {
+	case p.Algorithm != "" && pool.LBMethod != p.Algorithm:
 		add(&p.pools, pool.ID, func(ctx context.Context) error {
 			return pools.Update(ctx, p.api, pool.ID, pools.UpdateOpts{LBMethod: pools.LBMethod(p.Algorithm)}).Err
 		}, "change the algorithm of port %v to %s", port, p.Algorithm)
-	} else if broken(pool.ProvisioningStatus) {
+	case broken(pool.ProvisioningStatus):
 		add(&p.pools, pool.ID, func(ctx context.Context) error {
 			return pools.Update(ctx, p.api, pool.ID, pools.UpdateOpts{Name: &pool.Name}).Err
 		}, "repair the pool of port %v", port)
@@ -189,5 +190,5 @@ func (p *planner) setMembers(port Port, pool pools.Pool, added, removed int) {
 		members = append(members, opts)
 	}
 	add(&p.leaves, pool.ID, func(ctx context.Context) error { return pools.BatchUpdateMembers(ctx, p.api, pool.ID, members).Err },
-		"set the members of port %v: add %d, and remove %d", port, added, removed)
+		"set the members of port %v to %d: add %d, and remove %d", port, len(members), added, removed)
 }

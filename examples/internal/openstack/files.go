@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -21,9 +22,7 @@ type settings map[string]any
 func asSettings(value any) settings {
 	s := settings{}
 	mapping, _ := value.(map[string]any)
-	for key, value := range mapping {
-		s[key] = value
-	}
+	maps.Copy(s, mapping)
 	return s
 }
 

@@ -48,6 +48,9 @@ func (p page) IsEmpty() (bool, error) {
 }
 
 func (p page) NextPageURL() (string, error) {
+	if body, _ := p.Body.(map[string]any); body[p.key+"_links"] == nil {
+		return "", nil
+	}
 	var links []gophercloud.Link
 	if err := p.ExtractIntoSlicePtr(&links, p.key+"_links"); err != nil {
 		return "", err

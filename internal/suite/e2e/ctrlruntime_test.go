@@ -310,7 +310,7 @@ func TestMistakesAreLoud(t *testing.T) {
 
 	for want, setup := range map[string]func(ctrl.Manager) error{
 		"runs on every replica": func(mgr ctrl.Manager) error { return mgr.Add(everywhere{}) },
-		"webhooks run on every replica": func(mgr ctrl.Manager) error {
+		"webhooks run on every replica": func(mgr ctrl.Manager) error { //nolint:unparam // Setup has this signature.
 			mgr.GetWebhookServer().Register("/mutate", http.NotFoundHandler())
 			return nil
 		},

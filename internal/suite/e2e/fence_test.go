@@ -17,8 +17,8 @@ import (
 	"golang.org/x/net/websocket"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/httpstream"                 //nolint:staticcheck // Older client-go lacks its successor.
-	serverspdy "k8s.io/apimachinery/pkg/util/httpstream/spdy" //nolint:staticcheck // The same.
+	"k8s.io/apimachinery/pkg/util/httpstream"
+	serverspdy "k8s.io/apimachinery/pkg/util/httpstream/spdy"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/portforward"

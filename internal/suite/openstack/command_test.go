@@ -1,8 +1,10 @@
 package openstack
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"os/exec"
@@ -21,6 +23,7 @@ import (
 	"github.com/keelson/keelson/internal/testing/process"
 	"github.com/keelson/keelson/internal/testing/testenv"
 	"github.com/keelson/keelson/lbwait"
+	"github.com/keelson/keelson/lbwait/lbwaittest"
 )
 
 // command returns octavia-lb, with no environment that could name another cloud.
@@ -270,5 +273,57 @@ func TestBadInputIsRefusedBeforeAnyWrite(t *testing.T) {
 	} {
 		f.run("apply --subnet private --port 80 "+flags, 2, want)
 	}
+	f.wantWrites(0)
+}
+
+// The rig's Octavia has no OVN driver, so this one is lbwaittest's.
+func TestApplyWithOVN(t *testing.T) {
+	t.Parallel()
+	f, fake := newFixture(t), &lbwaittest.Octavia{}
+	apply := "apply --octavia-url " + apptest.Serve(t, fake).URL + " --subnet private --provider OVN --port 80 --member 172.16.0.11"
+	f.run(apply+" --algorithm round-robin", 2, "only the algorithm SOURCE_IP_PORT")
+	f.run(apply+" --allowed-cidr 10.0.0.0/8", 2, "cannot restrict")
+	if n := fake.Writes(); n != 0 {
+		t.Fatalf("%d writes", n)
+	}
+	f.run(apply, 1, "Subnet is required")
+	f.run(apply+" --member-subnet private", 0, "add the member 172.16.0.11:80")
+}
+
+func TestAlgorithmIsChangedOnlyOnRequest(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	const apply = "apply --subnet private --port 80 --provider amphora"
+	f.run(apply, 0, "")
+	f.run(apply+" --algorithm least-connections", 0, "change the algorithm of port 80 to LEAST_CONNECTIONS")
+	f.takeWrites()
+	f.run(apply, 0, "")
+	f.wantWrites(0)
+}
+
+func TestRepliesThatAreNoListOrTooLargeAreRefused(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.run("apply --subnet private --port 80", 0, "")
+	f.takeWrites()
+	answer := func(list string, body io.Reader) {
+		f.interceptWith(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+			if !strings.HasSuffix(r.URL.Path, "/"+list) {
+				next.ServeHTTP(w, r)
+				return
+			}
+			w.Header().Set("Content-Type", "application/json")
+			_, _ = io.Copy(w, body) // The client may hang up.
+		})
+	}
+	for list, command := range map[string]string{
+		"loadbalancers": "delete", "floatingips": "delete", "subnets": "apply --subnet private --port 80",
+		"listeners": "apply --subnet private --port 80", "pools": "apply --subnet private --port 80", "members": "apply --subnet private --port 80",
+	} {
+		answer(list, strings.NewReader("{}"))
+		f.run(command, 1, "no list of "+list)
+	}
+	answer("loadbalancers", rand.Reader) // It never ends.
+	f.run("delete", 1, "over the limit of 16 MiB")
 	f.wantWrites(0)
 }

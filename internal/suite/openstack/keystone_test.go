@@ -66,7 +66,7 @@ func TestKeystoneLoginAndTokenExpiry(t *testing.T) {
 		cmd.Env = append(cmd.Env, env...)
 		process.Run(t, cmd, status).Says(text)
 	}
-	openrc := []string{
+	variables := []string{
 		"OS_AUTH_URL=" + f.url + "v3", "OS_USERNAME=user", "OS_PASSWORD=" + password, "OS_PROJECT_NAME=project",
 		"OS_USER_DOMAIN_NAME=people", "OS_PROJECT_DOMAIN_NAME=projects", "OS_REGION_NAME=one",
 	}
@@ -75,8 +75,8 @@ func TestKeystoneLoginAndTokenExpiry(t *testing.T) {
   project_name: project, user_domain_name: people, project_domain_name: projects}}}`, f.url, password), 0o600))
 
 	run("status", 2, "set OS_CLOUD or OS_AUTH_URL")
-	run("status", 1, "log in to Keystone", append(openrc, "OS_PASSWORD=wrong")...)
-	run("apply --external-network public --port 80 --vip-port "+f.port(), 0, "created the floating IP", openrc...)
+	run("status", 1, "log in to Keystone", append(variables, "OS_PASSWORD=wrong")...)
+	run("apply --external-network public --port 80 --vip-port "+f.port(), 0, "created the floating IP", variables...)
 	if f.wantOurs(1, 1); logins.Load() != 1+5 {
 		t.Errorf("%d logins for 5 writes", logins.Load())
 	}

@@ -3,15 +3,20 @@ package openstack
 import (
 	"bytes"
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 
 	"github.com/gophercloud/gophercloud/v2"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 
 	"github.com/keelson/keelson/fipalloc"
 	"github.com/keelson/keelson/fipalloc/fipalloctest"
@@ -179,4 +184,82 @@ func TestForbiddenDeleteIsNotClaimedAsARelease(t *testing.T) {
 		http.Error(w, `{"NeutronError": {"type": "PolicyNotAuthorized", "message": "disallowed"}}`, http.StatusForbidden)
 	})
 	f.want(f.ips.Release(t.Context(), "key"), fipalloc.ErrForbidden)
+}
+
+func TestNamedAddressReplacesOursOnlyOnceItIsAttached(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	port := f.port()
+	ours, named, theirs := f.mustEnsure("key", port), f.createIP(f.name, ""), f.createIP(mark(f.name+"-other", "key"), f.port())
+	name := func(ip *floatingips.FloatingIP) error {
+		_, err := f.ips.Ensure(t.Context(), "key", fipalloc.Spec{Address: netip.MustParseAddr(ip.FloatingIP), Target: port})
+		return err
+	}
+	f.takeWrites()
+	f.want(name(theirs), fipalloc.ErrRefused)
+	f.wantWrites(0)
+
+	f.onWrite(http.MethodPut, named.ID, func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+		http.Error(w, `{"NeutronError": {"type": "PolicyNotAuthorized", "message": "disallowed"}}`, http.StatusForbidden)
+	})
+	f.want(name(named), fipalloc.ErrForbidden)
+	if kept := f.described(mark(f.name, "key")); len(kept) != 1 || kept[0].ID != ours.ID || kept[0].PortID != port {
+		t.Fatalf("after a refusal the key has %+v", kept)
+	}
+	f.interceptWith(nil)
+	if must(t, name(named)); len(f.described(mark(f.name, "key"))) != 0 || f.described(f.name)[0].PortID != port {
+		t.Errorf("the named one is %+v", f.described(f.name))
+	}
+}
+
+func TestPortWithTwoFixedAddressesHoldsOneForEach(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	subnet := ports.IP{SubnetID: servers.env["SUBNET_ID"]}
+	port, err := ports.Create(t.Context(), f.direct, ports.CreateOpts{NetworkID: servers.env["NETWORK_ID"], FixedIPs: []ports.IP{subnet, subnet}}).Extract()
+	must(t, err)
+	if _, err = f.ensure("key", "EXTERNAL_NETWORK_ID", port.ID); !strings.Contains(fmt.Sprint(err), "FixedAddress") {
+		t.Errorf("without a fixed address: %v", err)
+	}
+	first, vip := port.FixedIPs[0].IPAddress, port.FixedIPs[1].IPAddress
+	_, err = f.ips.Ensure(t.Context(), "key", fipalloc.Spec{Pool: servers.env["EXTERNAL_NETWORK_ID"], Target: port.ID, FixedAddress: netip.MustParseAddr(first)})
+	must(t, err)
+	f.run("apply --external-network public --port 80 --vip-port "+port.ID+" --vip-address "+vip, 0, "created the floating IP")
+	if ours, its := f.described(mark(f.name, "key")), f.described(mark("octavia-lb", f.name)); ours[0].FixedIP != first || its[0].FixedIP != vip {
+		t.Errorf("got %+v and %+v", ours, its)
+	}
+}
+
+func TestProjectThatMayNotListLeavesNoAddress(t *testing.T) {
+	t.Parallel()
+	needServers(t)
+	f := inProject(t, strings.Repeat("5", 32))
+	wantLeft := func(n int) {
+		t.Helper()
+		var list struct{ FloatingIPs []struct{ ID string } }
+		_, err := f.direct.Get(t.Context(), f.direct.ServiceURL("floatingips?project_id="+f.project), &list, //nolint:bodyclose // gophercloud does.
+			&gophercloud.RequestOpts{MoreHeaders: map[string]string{"X-Auth-Token": "admin"}})
+		if must(t, err); len(list.FloatingIPs) != n {
+			t.Fatalf("%d addresses are left, want %d", len(list.FloatingIPs), n)
+		}
+	}
+	ensure := func() {
+		t.Helper()
+		if _, err := f.ensure("key", "EXTERNAL_NETWORK_ID", ""); !errors.Is(err, fipalloc.ErrForbidden) || !strings.Contains(err.Error(), "policy") {
+			t.Fatalf("got %v", err)
+		}
+	}
+	ensure()
+	wantLeft(0)
+
+	// With its reply lost, not even the id is known.
+	f.onWrite(http.MethodPost, "floatingips", applyThenFail)
+	if _, err := f.ensure("key", "EXTERNAL_NETWORK_ID", ""); err == nil {
+		t.Fatal("Ensure succeeded")
+	}
+	for range 4 {
+		ensure()
+	}
+	wantLeft(1)
+	f.run("delete", 1, "get_floatingip")
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/listeners"
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
+	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/pools"
 
 	"github.com/keelson/keelson/diffset"
 	"github.com/keelson/keelson/internal/errclass"
@@ -204,4 +205,54 @@ func TestCanonicalCIDRsAreWhatOctaviaReturns(t *testing.T) {
 			t.Errorf("Octavia has %q, and we have %q, %v", listener.AllowedCIDRs, want, err)
 		}
 	}
+}
+
+func TestPoolInErrorIsNamedAtOnceAndARivalsChangeIsWaitedOut(t *testing.T) {
+	f := newFixture(t)
+	f.run("apply --subnet private --port 80", 0, "")
+	lb := f.named()[0]
+	pool := lb.Pools[0].ID
+	rename := func(ctx context.Context) error { return pools.Update(ctx, f.direct, pool, pools.UpdateOpts{Name: &f.name}).Err }
+	addMember := func(ctx context.Context) error {
+		return pools.CreateMember(ctx, f.api, pool, pools.CreateMemberOpts{Address: "10.0.0.11", ProtocolPort: 80}).Err
+	}
+	undo := breakDriver(t)
+	must(t, f.waiter.Mutate(t.Context(), lb.ID, rename))
+	undo()
+	f.takeWrites()
+	var child *octavia.ChildError
+	if err := f.waiter.Mutate(t.Context(), lb.ID, addMember); !errors.As(err, &child) || *child != (octavia.ChildError{Kind: "pool", ID: pool, Status: "ERROR"}) {
+		t.Fatalf("got %v", err)
+	}
+	f.wantWrites(1)
+
+	var rival sync.Once
+	must(t, f.waiter.Mutate(t.Context(), lb.ID, func(ctx context.Context) error {
+		rival.Do(func() {
+			defer hold(t, pool)()
+			must(t, rename(ctx))
+			if err := addMember(ctx); !f.octavia.Busy(err) || f.octavia.Blocked(ctx, err) != nil {
+				t.Errorf("beside a rival's change: %v", err)
+			}
+		})
+		return addMember(ctx)
+	}))
+	if members, err := pools.Get(t.Context(), f.direct, pool).Extract(); err != nil || len(members.Members) != 1 {
+		t.Errorf("got %+v, %v", members, err)
+	}
+}
+
+func TestDeletionThatEndsInErrorIsSentAgain(t *testing.T) {
+	f := newFixture(t)
+	id := f.activeLB()
+	must(t, f.waiter.Mutate(t.Context(), id, f.addListener(id, 80)))
+	f.takeWrites()
+	undo, sent := breakDriver(t), 0
+	must(t, f.waiter.Delete(t.Context(), strings.ToUpper(id), func(ctx context.Context) error {
+		if sent++; sent == 2 {
+			undo()
+		}
+		return f.deleteLB(id)(ctx)
+	}))
+	f.wantWrites(2)
 }

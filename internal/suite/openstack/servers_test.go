@@ -10,6 +10,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/keelson/keelson/internal/testing/controlplane"
 	"github.com/keelson/keelson/internal/testing/process"
 	"github.com/keelson/keelson/internal/testing/testenv"
 )
@@ -24,11 +25,10 @@ var servers struct {
 }
 
 func TestMain(m *testing.M) {
-	m.Run()
+	controlplane.Main(m)
 	if servers.stop != nil {
 		servers.stop()
 	}
-	process.RemoveBinaries()
 }
 
 func needServers(t *testing.T) {
@@ -102,6 +102,21 @@ func breakDriver(t *testing.T) (undo func()) {
 	undo = func() { must(t, os.RemoveAll(knob)) }
 	t.Cleanup(undo)
 	return undo
+}
+
+// hold keeps one load balancer's next change pending, until release is called. It may be used in parallel.
+func hold(t *testing.T, id string) (release func()) {
+	t.Helper()
+	knob := filepath.Join(servers.dir, "hold", id)
+	check := func(err error) {
+		if err != nil {
+			t.Error(err)
+		}
+	}
+	check(os.WriteFile(knob, nil, 0o600))
+	release = func() { check(os.RemoveAll(knob)) }
+	t.Cleanup(release)
+	return release
 }
 
 func must(t *testing.T, err error) {

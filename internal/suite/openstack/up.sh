@@ -14,9 +14,12 @@
 # is an ordinary member of PROJECT_ID (or of the project in an X-Project-Id header);
 # "X-Auth-Token: admin" makes it an admin. To Octavia every caller is an admin.
 #
-# Two knobs, read on every worker job (they are this script's, not Octavia's):
+# Three knobs, read on every worker job (they are this script's, not Octavia's):
 #   DIR/delay   seconds a job waits before it starts = least length of PENDING_* (default 1)
 #   DIR/fail    while this file exists, pushing config to the amphora raises an error
+#   DIR/hold/ID while this file exists, jobs that name the object ID do not start
+#
+# Neutron's policy lets the project 555...5 create floating IPs, and hides them from it.
 set -euo pipefail
 
 [ $# -eq 2 ] || { echo "usage: $0 up|down DIR" >&2; exit 2; }
@@ -102,6 +105,11 @@ driver = noop
 type_drivers = local
 tenant_network_types = local
 extension_drivers = port_security
+[oslo_policy]
+policy_file = $DIR/policy.yaml
+END
+  cat >"$DIR/policy.yaml" <<END
+get_floatingip: rule:context_is_admin or (rule:owner and not project_id:${PROJECT//1/5})
 END
   cat >"$DIR/paste.ini" <<END
 [composite:neutron]
@@ -189,17 +197,19 @@ def before(cls, name, hook):
 
     @functools.wraps(real)
     def call(*args, **kwargs):
-        hook()
+        hook(repr((args, kwargs)))
         return real(*args, **kwargs)
     setattr(cls, name, call)
 
 
-def delay():
+def delay(job):
+    while any(name in job for name in os.listdir(os.path.join(here, "hold"))):
+        time.sleep(0.1)
     with open(os.path.join(here, "delay")) as f:
         time.sleep(float(f.read().strip() or 0))
 
 
-def fail():
+def fail(_job):
     if os.path.exists(os.path.join(here, "fail")):
         raise RuntimeError("injected amphora failure")
 
@@ -249,7 +259,7 @@ subnet() { ensure subnet "$1" "\"network_id\":\"$2\",\"cidr\":\"$3\",\"ip_versio
 
 up() {
   [ ${#SOCK} -lt 100 ] || die "DIR is too long for a unix socket path"
-  mkdir -p "$DIR/lock" "$DIR/tmp"
+  mkdir -p "$DIR/lock" "$DIR/tmp" "$DIR/hold"
   port_free neutron "$NEUTRON_PORT"
   port_free octavia "$OCTAVIA_PORT"
   configure

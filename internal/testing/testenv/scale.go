@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"math/rand/v2"
 	"os"
 	"strconv"
 	"testing"
@@ -38,4 +39,16 @@ func InParallel(n int, f func(i int)) {
 		calls.Go(func() error { f(i); return nil })
 	}
 	_ = calls.Wait() // None returns an error.
+}
+
+// Seed is for a random test that is too slow for rapid. It is RAPID_SEED, or 1, and is picked at
+// random if that is 0. The test logs it.
+func Seed(tb testing.TB) int {
+	tb.Helper()
+	seed := 1 + rand.N(1<<30)
+	if os.Getenv("RAPID_SEED") != "0" {
+		seed = Setting(tb, "RAPID_SEED", 1)
+	}
+	tb.Log("RAPID_SEED =", seed)
+	return seed
 }

@@ -1,0 +1,8 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - operator.yaml
+images:
+  - name: octavia-operator
+    newName: octavia-operator # the image that you built and pushed
+    newTag: latest
