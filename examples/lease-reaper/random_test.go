@@ -1,9 +1,6 @@
 package main
 
 import (
-	"cmp"
-	"os"
-	"strconv"
 	"sync"
 	"testing"
 
@@ -12,6 +9,7 @@ import (
 	"github.com/keelson/keelson/examples/internal/akash"
 	"github.com/keelson/keelson/examples/internal/reaper"
 	"github.com/keelson/keelson/internal/testing/fakechain"
+	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
 // A round is one pass, with a new closed lease, amid trouble.
@@ -29,8 +27,6 @@ func TestRandomPassesSpareLiveLeases(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "", "v1beta5")
 	live := []akash.LeaseID{r.lease(1, active), r.lease(2, active), r.lease(3, active)}
-	seed, err := strconv.Atoi(cmp.Or(os.Getenv("RAPID_SEED"), "1"))
-	r.must(err)
 	rounds := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) round {
 		return round{
 			rapid.SampledFrom([]string{"node", "rest"}).Draw(t, "transport"), rapid.SampledFrom(fakechain.Versions).Draw(t, "version"),
@@ -38,7 +34,7 @@ func TestRandomPassesSpareLiveLeases(t *testing.T) {
 			rapid.SliceOfN(rapid.SampledFrom(fakechain.Faults).Filter(func(f fakechain.Fault) bool { return f != fakechain.Hang }), 1, 3).Draw(t, "faults"),
 			rapid.SampledFrom([]reaper.Kind{reaper.Host, reaper.LeasedIP, ""}).Draw(t, "migrate"),
 		}
-	}), 10, 10).Example(seed)
+	}), 10, 10).Example(testenv.Seed(t))
 
 	kept := map[akash.LeaseID][]reaper.Kind{}
 	for i, round := range rounds {

@@ -96,7 +96,7 @@ func (c *catalog) outcome(cmd *exec.Cmd) (outcome, output string) {
 
 // In the settings, URL stands for the fake Keystone's.
 const (
-	openrc    = "OS_AUTH_URL=URL/a/v3 OS_USERNAME=user OS_PASSWORD=word OS_USER_DOMAIN_NAME=people "
+	openrc    = "OS_IDENTITY_API_VERSION=3 OS_AUTH_URL=URL/a/v3 OS_USERNAME=user OS_PASSWORD=word OS_USER_DOMAIN_NAME=people "
 	entryAuth = "auth_url: URL/a/v3, username: user, password: word, user_domain_name: people"
 	entry     = "auth: {" + entryAuth + ", project_name: entry, project_domain_name: projects}"
 )
@@ -110,7 +110,7 @@ func TestSettingsAreReadAsTheOpenStackCommandDoes(t *testing.T) {
 	for name, test := range map[string]struct{ env, entry, secure, want string }{
 		"OS_TENANT_ID":             {env: openrc + "OS_TENANT_ID=old OS_TENANT_NAME=older OS_REGION_NAME=two OS_INTERFACE=internal", want: "[id old ] or domain [], in two-internal"},
 		"the new name wins":        {env: openrc + "OS_TENANT_NAME=old OS_PROJECT_NAME=new OS_PROJECT_DOMAIN_ID=projects", want: "name new"},
-		"a default domain":         {env: "OS_AUTH_URL=URL/a/v3 OS_USERNAME=user OS_PASSWORD=word OS_PROJECT_NAME=new OS_DEFAULT_DOMAIN=other", want: "name new  (id other )"},
+		"a default domain":         {env: openrc + "OS_PROJECT_NAME=new OS_DEFAULT_DOMAIN=other", want: "name new  (id other )"},
 		"the project's own domain": {env: openrc + "OS_PROJECT_NAME=new", want: "name new  (id default )"},
 		"an application": {
 			env: "OS_AUTH_URL=URL/a/v3 OS_AUTH_TYPE=v3applicationcredential OS_APPLICATION_CREDENTIAL_ID=app OS_APPLICATION_CREDENTIAL_SECRET=word", want: "application [id app word]",
