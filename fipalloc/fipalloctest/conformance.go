@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/keelson/keelson/fipalloc"
+	"github.com/keelson/keelson/internal/wrapped"
 )
 
 // A Suite checks that a Provider behaves as package fipalloc needs, by comparing
@@ -80,7 +81,7 @@ type conformance struct {
 func (s Suite) begin(t tester) *conformance {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
 	c := &conformance{Suite: s, t: t, ctx: ctx, owner: "conformance-" + rand.Text()[:10]}
-	if p, ok := s.Provider.(interface{ Traits() fipalloc.Traits }); ok {
+	if p, ok := wrapped.Find[fipalloc.Provider, interface{ Traits() fipalloc.Traits }](s.Provider); ok {
 		c.traits = p.Traits()
 	}
 	t.Cleanup(func() {
@@ -176,8 +177,11 @@ func (c *conformance) attach(i int, target string) {
 	if c.expect("Attach", err, c.refusal(ip.ID, target)); err == nil {
 		ip.Target = target
 	}
-	got, err := c.Provider.Get(c.ctx, ip.ID)
-	if c.expect("Get", err, nil); !same(got, *ip) {
+	got, getErr := c.Provider.Get(c.ctx, ip.ID)
+	if err == nil {
+		ip.FixedAddress = got.FixedAddress // The cloud chooses it.
+	}
+	if c.expect("Get", getErr, nil); !same(got, *ip) {
 		c.t.Fatalf("after Attach, Get returned %+v, want %+v", got, *ip)
 	}
 }

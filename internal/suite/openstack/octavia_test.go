@@ -247,7 +247,7 @@ func TestDeletionThatEndsInErrorIsSentAgain(t *testing.T) {
 	id := f.activeLB()
 	must(t, f.waiter.Mutate(t.Context(), id, f.addListener(id, 80)))
 	f.takeWrites()
-	undo, sent := breakDriver(t), 0
+	undo, sent := breakDeletions(t), 0
 	must(t, f.waiter.Delete(t.Context(), strings.ToUpper(id), func(ctx context.Context) error {
 		if sent++; sent == 2 {
 			undo()

@@ -97,26 +97,33 @@ func slowDown(t *testing.T) (undo func()) {
 // breakDriver makes each change fail on the amphora, until undo is called.
 func breakDriver(t *testing.T) (undo func()) {
 	t.Helper()
-	knob := filepath.Join(servers.dir, "fail")
-	must(t, os.WriteFile(knob, nil, 0o600))
-	undo = func() { must(t, os.RemoveAll(knob)) }
-	t.Cleanup(undo)
-	return undo
+	return setKnob(t, "fail")
+}
+
+// breakDeletions makes each deletion of a load balancer end in ERROR, until undo is called.
+func breakDeletions(t *testing.T) (undo func()) {
+	t.Helper()
+	return setKnob(t, "keep")
 }
 
 // hold keeps one load balancer's next change pending, until release is called. It may be used in parallel.
 func hold(t *testing.T, id string) (release func()) {
 	t.Helper()
-	knob := filepath.Join(servers.dir, "hold", id)
+	return setKnob(t, "hold/"+id)
+}
+
+func setKnob(t *testing.T, name string) (undo func()) {
+	t.Helper()
+	knob := filepath.Join(servers.dir, name)
 	check := func(err error) {
 		if err != nil {
 			t.Error(err)
 		}
 	}
 	check(os.WriteFile(knob, nil, 0o600))
-	release = func() { check(os.RemoveAll(knob)) }
-	t.Cleanup(release)
-	return release
+	undo = func() { check(os.RemoveAll(knob)) }
+	t.Cleanup(undo)
+	return undo
 }
 
 func must(t *testing.T, err error) {

@@ -14,9 +14,10 @@
 # is an ordinary member of PROJECT_ID (or of the project in an X-Project-Id header);
 # "X-Auth-Token: admin" makes it an admin. To Octavia every caller is an admin.
 #
-# Three knobs, read on every worker job (they are this script's, not Octavia's):
+# Knobs, read on every worker job (they are this script's, not Octavia's):
 #   DIR/delay   seconds a job waits before it starts = least length of PENDING_* (default 1)
 #   DIR/fail    while this file exists, pushing config to the amphora raises an error
+#   DIR/keep    while this file exists, releasing a deleted load balancer's VIP raises an error
 #   DIR/hold/ID while this file exists, jobs that name the object ID do not start
 #
 # Neutron's policy lets the project 555...5 create floating IPs, and hides them from it.
@@ -190,6 +191,7 @@ import caller
 from octavia.amphorae.drivers.noop_driver import driver
 from octavia.common import constants, rpc
 from octavia.controller.queue.v2 import endpoints
+from octavia.network.drivers.noop_driver import driver as network_driver
 
 
 def before(cls, name, hook):
@@ -209,16 +211,17 @@ def delay(job):
         time.sleep(float(f.read().strip() or 0))
 
 
-def fail(_job):
-    if os.path.exists(os.path.join(here, "fail")):
-        raise RuntimeError("injected amphora failure")
+def fail(knob, _job):
+    if os.path.exists(os.path.join(here, knob)):
+        raise RuntimeError("injected failure")
 
 
 for name in list(vars(endpoints.Endpoints)):
     if name.startswith(("create_", "update_", "delete_", "batch_", "failover_")):
         before(endpoints.Endpoints, name, delay)
 for name in ("update", "post_vip_plug"):
-    before(driver.NoopAmphoraLoadBalancerDriver, name, fail)
+    before(driver.NoopAmphoraLoadBalancerDriver, name, functools.partial(fail, "fail"))
+before(network_driver.NoopNetworkDriver, "deallocate_vip", functools.partial(fail, "keep"))
 
 target = oslo_messaging.Target(topic=constants.TOPIC_AMPHORA_V2, server=cfg.CONF.host)
 worker = rpc.get_server(target, [endpoints.Endpoints()])
