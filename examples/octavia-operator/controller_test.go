@@ -68,7 +68,9 @@ func TestMembersStayWhileNoNodeIsReady(t *testing.T) {
 	must(t, first.Stop())
 
 	f.setNode("a", "10.0.0.11", notReady)
-	f.edit("web", func(s *corev1.Service) { s.Spec.Ports = append(s.Spec.Ports, corev1.ServicePort{Name: "tls", Port: 443}) })
+	f.edit("web", func(s *corev1.Service) {
+		s.Spec.Ports = append(s.Spec.Ports, corev1.ServicePort{Name: "tls", Port: 443})
+	})
 	f.start()
 	f.awaitServing("web", plainPort, "443/TCP [] ROUND_ROBIN TCP [10.0.0.11]")
 }
@@ -251,4 +253,3 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		process.Run(t, apptest.Command(t, name, strings.Fields("--cluster-name Prod --subnet private "+flags)...), 2).Says(want)
 	}
 }
-

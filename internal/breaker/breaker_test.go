@@ -45,7 +45,9 @@ func TestOpenTimeGrowsFromTwoSecondsToFifteenAndStartsAfresh(t *testing.T) {
 					calls++
 				}
 			}
-			spreadFrom := func(wait, seconds time.Duration) bool { return wait >= seconds*time.Second && wait < (seconds+3)*time.Second }
+			spreadFrom := func(wait, seconds time.Duration) bool {
+				return wait >= seconds*time.Second && wait < (seconds+3)*time.Second
+			}
 			if !slices.EqualFunc(waits, []time.Duration{2, 4, 8, 15, 15}, spreadFrom) || calls != 5+4 || !errors.Is(b.Outage(), errDown) {
 				t.Errorf("%d calls, and waits of %v", calls, waits)
 			}

@@ -115,9 +115,11 @@ func TestEachKeyEndsWithOneLoadBalancerOrNone(t *testing.T) {
 				"reconcile": func(t *rapid.T) { _ = reconcile(rapid.SampledFrom(keys).Draw(t, "key")) },
 				"wait":      func(t *rapid.T) { time.Sleep(time.Duration(rapid.IntRange(1, 8).Draw(t, "seconds")) * time.Second) },
 				"lose":      func(*rapid.T) { cloud.LoseReply() },
-				"late":      func(t *rapid.T) { cloud.CommitLate(time.Duration(rapid.IntRange(1, 14).Draw(t, "seconds")) * time.Second) },
-				"break":     func(*rapid.T) { cloud.BreakNext() },
-				"restart":   func(*rapid.T) { r, mayDuplicate = newReplica(r.client, "us"), true },
+				"late": func(t *rapid.T) {
+					cloud.CommitLate(time.Duration(rapid.IntRange(1, 14).Draw(t, "seconds")) * time.Second)
+				},
+				"break":   func(*rapid.T) { cloud.BreakNext() },
+				"restart": func(*rapid.T) { r, mayDuplicate = newReplica(r.client, "us"), true },
 				"outage": func(t *rapid.T) {
 					cloud.Fail(http.StatusServiceUnavailable)
 					defer cloud.Fail(0)

@@ -212,7 +212,9 @@ func TestPoolInErrorIsNamedAtOnceAndARivalsChangeIsWaitedOut(t *testing.T) {
 	f.run("apply --subnet private --port 80", 0, "")
 	lb := f.named()[0]
 	pool := lb.Pools[0].ID
-	rename := func(ctx context.Context) error { return pools.Update(ctx, f.direct, pool, pools.UpdateOpts{Name: &f.name}).Err }
+	rename := func(ctx context.Context) error {
+		return pools.Update(ctx, f.direct, pool, pools.UpdateOpts{Name: &f.name}).Err
+	}
 	addMember := func(ctx context.Context) error {
 		return pools.CreateMember(ctx, f.api, pool, pools.CreateMemberOpts{Address: "10.0.0.11", ProtocolPort: 80}).Err
 	}

@@ -26,7 +26,6 @@ import (
 	"github.com/keelson/keelson/internal/testing/testenv"
 )
 
-
 // An estate is a cluster whose Services octavia-operator serves.
 type estate struct {
 	*fixture
