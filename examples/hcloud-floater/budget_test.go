@@ -3,8 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"net/http"
-	"net/netip"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -12,17 +10,10 @@ import (
 
 	"github.com/hetznercloud/hcloud-go/v2/hcloud/schema"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/record"
 
-	"github.com/keelson/keelson/examples/internal/cli"
-	"github.com/keelson/keelson/examples/internal/operator"
-	"github.com/keelson/keelson/fipalloc"
 	"github.com/keelson/keelson/internal/testing/fakehcloud"
-	"github.com/keelson/keelson/internal/testing/testenv"
-	"github.com/keelson/keelson/requeue"
 )
 
-// The floater's queue and cloud run on simulated time, over caches that the test fills.
 func TestMovesComeFirstOnASpentBudget(t *testing.T) {
 	for _, test := range []struct {
 		perHour, addresses int
@@ -41,23 +32,8 @@ func TestMovesComeFirstOnASpentBudget(t *testing.T) {
 				project.AddIP(address, nil)
 				objects = append(objects, serviceOn(address, address, false), podOn(address, node, true))
 			}
-			interval, timeout := time.Minute, 10*time.Second
-			o := &options{syncInterval: &interval, timeout: &timeout, token: fakehcloud.Token, endpoint: "http://127.0.0.1/v1", requestsPerHour: test.perHour}
-			o.floating.text = test.selector
-			c, err := newCloudThrough(o, func(http.RoundTripper) http.RoundTripper { return lastCheck{project} }, fipalloc.Hooks{}, testenv.Quiet, func(err error) { t.Error(err) })
-			if err != nil {
-				t.Fatal(err)
-			}
-			f := &floater{
-				app:  &app{options: o, cloud: c, cmd: &cli.Command{Log: testenv.Quiet}, events: &operator.Recorder{EventRecorder: &record.FakeRecorder{}}},
-				view: viewOf(objects...), states: map[netip.Prefix]addressState{},
-			}
-			if f.queue, err = requeue.New(requeue.Config[netip.Prefix]{
-				Reconcile: f.reconcile, Resync: f.resync, ResyncPeriod: interval, Workers: workers, MinBackoff: minBackoff, MaxBackoff: maxBackoff, Logger: testenv.Quiet,
-			}); err != nil {
-				t.Fatal(err)
-			}
-			testenv.Go(t, f.queue.Run)
+			f := simulate(t, project, test.perHour, test.selector, objects...)
+			c := f.cloud
 			time.Sleep(time.Second)
 			_ = c.servers.refresh(t.Context())
 			for began := time.Now(); c.ips.refresh(t.Context()) == nil && time.Since(began) == 0; { //nolint:revive // The condition spends the budget.
@@ -80,4 +56,21 @@ func TestMovesComeFirstOnASpentBudget(t *testing.T) {
 			t.Logf("%+v: %v, and %d requests", test, time.Since(began), len(project.Requests("")))
 		})
 	}
+}
+
+func TestAMoveGetsTheLongListThatItsSelectorNeeds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		project := twoServers()
+		project.LiftLimits()
+		ip := project.AddIP(ip10, nil)
+		for i := range 600 {
+			project.AddIP(fmt.Sprintf("203.1.%d.%d", i/250, i%250+1), nil)
+		}
+		f := simulate(t, project, 300, "a!=b", serviceOn("web", ip10, false), podOn("web", nodeA, true), podOn("web", nodeB, true))
+		f.within(t, time.Hour, func() bool { return project.Holder(ip) == nodeA })
+		for began := time.Now(); f.cloud.servers.refresh(t.Context()) == nil && time.Since(began) == 0; { //nolint:revive // The condition spends the budget.
+		}
+		f.fail(nodeA)
+		f.within(t, 5*time.Minute, func() bool { return project.Holder(ip) == nodeB })
+	})
 }

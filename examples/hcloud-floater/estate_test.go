@@ -133,8 +133,12 @@ func TestLargePodsFitTheMemoryLimit(t *testing.T) {
 		w.must(nil, w.core.Pods(w.ns).DeleteCollection(context.Background(), *metav1.NewDeleteOptions(0), metav1.ListOptions{}))
 	})
 	testenv.InParallel(200, func(i int) {
-		w.must(w.core.Pods(w.ns).Create(t.Context(), &corev1.Pod{ObjectMeta: w.meta(fmt.Sprint("large-", i)), Spec: corev1.PodSpec{
-			Containers: []corev1.Container{{Name: "c", Image: "i", Args: []string{strings.Repeat("x", 200<<10)}}},
+		meta := w.meta(fmt.Sprint("large-", i))
+		for j := range 800 { // Half of its size.
+			meta.Labels[fmt.Sprintf("k%059d", j)] = fmt.Sprintf("v%029d%030d", i, j)
+		}
+		w.must(w.core.Pods(w.ns).Create(t.Context(), &corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{
+			Containers: []corev1.Container{{Name: "c", Image: "i", Args: []string{strings.Repeat("x", 100<<10)}}},
 		}}, metav1.CreateOptions{}))
 	})
 	ip := w.AddIP(ip10, nil)

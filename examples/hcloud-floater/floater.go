@@ -128,7 +128,8 @@ func (r *round) place(ctx context.Context) placement {
 	p, recheck := first, time.Duration(0)
 	for p.node != "" {
 		server, err := r.findServer(ctx, p.node)
-		if err != nil || server.found { // The attach meets the same error.
+		// If the list fails, the last one that worked decides. Without any, the attach meets the same error.
+		if server.found || err != nil && server.listed.IsZero() {
 			p.expires = min(cmp.Or(p.expires, recheck), cmp.Or(recheck, p.expires))
 			return p
 		}

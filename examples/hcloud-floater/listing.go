@@ -20,6 +20,7 @@ type listing[K comparable, V any] struct {
 	items  map[K]V
 	listed time.Time // when that list was asked for
 	misses map[K]miss
+	wrong  bool // an item of that list has proved to be gone
 }
 
 // A miss spans the look-ups of something that is not listed.
@@ -39,7 +40,7 @@ func (l *listing[K, V]) refresh(ctx context.Context) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err == nil && !started.Before(l.listed) {
-		l.items, l.listed = items, started
+		l.items, l.listed, l.wrong = items, started, false
 		maps.DeleteFunc(l.misses, func(key K, m miss) bool {
 			_, found := items[key]
 			return found || started.Sub(m.last) > l.limit+10*maxBackoff
@@ -103,14 +104,26 @@ func (l *listing[K, V]) look(key K) (f finding[V], stale bool) {
 	l.misses[key] = m
 	missing := now.Sub(m.first)
 	f.retry = min(max(missing, time.Second), l.limit)
-	return f, now.Sub(l.listed) >= min(max(missing/2, time.Second), l.limit)
+	return f, l.wrong || now.Sub(l.listed) >= min(max(missing/2, time.Second), l.limit)
 }
 
-// drop forgets something that has proved to be gone.
-func (l *listing[K, V]) drop(key K) {
+// drop forgets something that has proved to be gone, unless a newer list has replaced it. Only the
+// next list can say that nothing has.
+func (l *listing[K, V]) drop(key K, isGone func(V) bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	delete(l.items, key)
+	if item, listed := l.items[key]; listed && isGone(item) {
+		delete(l.items, key)
+		l.wrong = true
+	}
+}
+
+// pages is how many requests the next list is likely to take.
+func (l *listing[K, V]) pages() int {
+	const perPage = 50
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return 1 + max(len(l.items)-1, 0)/perPage
 }
 
 // age reports false if nothing has been listed yet.

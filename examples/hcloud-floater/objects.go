@@ -70,7 +70,7 @@ func digestService(in *corev1.Service) *service {
 
 type pod struct {
 	header
-	labels                            [][2]string // smaller than a map
+	labels                            []label
 	node                              string
 	ready, finished, leaving, speaker bool
 	apiServer                         bool // so its node is of the control plane
@@ -82,14 +82,14 @@ type pod struct {
 
 func digestPod(in *corev1.Pod) *pod {
 	p := &pod{
-		header: headerOf(in), labels: make([][2]string, 0, len(in.Labels)), node: intern(in.Spec.NodeName), leaving: in.DeletionTimestamp != nil,
+		header: headerOf(in), labels: make([]label, 0, len(in.Labels)), node: intern(in.Spec.NodeName), leaving: in.DeletionTimestamp != nil,
 		finished: in.Status.Phase == corev1.PodSucceeded || in.Status.Phase == corev1.PodFailed,
 		ready: slices.ContainsFunc(in.Status.Conditions, func(c corev1.PodCondition) bool {
 			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
 		}),
 	}
 	for key, value := range in.Labels {
-		p.labels = append(p.labels, [2]string{intern(key), intern(value)})
+		p.labels = append(p.labels, label{hashOf(key), hashOf(value)})
 	}
 	// MetalLB's manifests use the first pair of labels, and its Helm chart the second.
 	p.speaker = in.Spec.HostNetwork && (in.Labels["app"] == "metallb" && in.Labels["component"] == "speaker" ||

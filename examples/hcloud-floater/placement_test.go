@@ -69,7 +69,7 @@ func serviceOn(name, address string, local bool) *service {
 }
 
 func podOn(app, node string, ready bool) *pod {
-	return &pod{header: named("default", app+node, 0), labels: [][2]string{{"app", app}}, node: node, ready: ready, speaker: app == speaker}
+	return &pod{header: named("default", app+node, 0), labels: []label{{hashOf("app"), hashOf(app)}}, node: node, ready: ready, speaker: app == speaker}
 }
 
 func statusOn(app, node string, second int) *claim {

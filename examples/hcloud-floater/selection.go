@@ -1,8 +1,10 @@
 package main
 
 import (
+	"hash/maphash"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"k8s.io/client-go/tools/cache"
@@ -19,33 +21,42 @@ const (
 	bySelection = "selection"
 )
 
-// A shape is a selector's keys, in order and joined by commas. No label's key or
-// value holds a comma or an equals sign.
+// A shape is a selector's keys, in order and joined by commas. No label's key
+// holds a comma or an equals sign.
 type shape string
 
 // selection spells out the selector of this shape that some labels fit, if any.
 // An empty selector selects nothing.
-func (s shape) selection(namespace string, label func(key string) (string, bool)) []string {
+func (s shape) selection(namespace string, label func(key string) (value uint64, has bool)) []string {
 	parts := []string{namespace}
 	for key := range strings.SplitSeq(string(s), ",") {
 		value, has := label(key)
 		if !has {
 			return nil
 		}
-		parts = append(parts, key+"="+value)
+		parts = append(parts, key+"="+strconv.FormatUint(value, 36))
 	}
 	return []string{strings.Join(parts, ",")}
 }
 
 func (s shape) ofPod(p *pod) []string { return s.selection(p.Namespace, p.label) }
 
-func (p *pod) label(key string) (value string, has bool) {
-	for _, pair := range p.labels {
-		if pair[0] == key {
-			return pair[1], true
+// A label is a pod's key and value as hashes, which are small however long those are. Their seed
+// is secret, so nobody can choose two that collide.
+type label struct{ key, value uint64 }
+
+var labelSeed = maphash.MakeSeed()
+
+func hashOf(text string) uint64 { return maphash.String(labelSeed, text) }
+
+func (p *pod) label(key string) (value uint64, has bool) {
+	wanted := hashOf(key)
+	for _, l := range p.labels {
+		if l.key == wanted {
+			return l.value, true
 		}
 	}
-	return "", false
+	return 0, false
 }
 
 func (s *service) shape() shape {
@@ -53,9 +64,9 @@ func (s *service) shape() shape {
 }
 
 func (s *service) selection() []string {
-	return s.shape().selection(s.Namespace, func(key string) (string, bool) {
+	return s.shape().selection(s.Namespace, func(key string) (uint64, bool) {
 		value, has := s.selector[key]
-		return value, has
+		return hashOf(value), has
 	})
 }
 

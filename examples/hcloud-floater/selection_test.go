@@ -55,7 +55,7 @@ func TestASyncReadsInProportionToTheCluster(t *testing.T) {
 			s.selector["a-release"], objects = "shared", append(objects, s)
 			for _, node := range allNodes {
 				p := podOn(s.Name, node, true)
-				p.labels, objects = append(p.labels, [2]string{"a-release", "shared"}), append(objects, p)
+				p.labels, objects = append(p.labels, label{hashOf("a-release"), hashOf("shared")}), append(objects, p)
 			}
 		}
 		v := viewOf(objects...)

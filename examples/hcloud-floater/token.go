@@ -11,7 +11,7 @@ import (
 	"github.com/keelson/keelson/fipalloc"
 )
 
-// tokenRecheck is the time between probes of a token that is not known to have write access.
+// tokenRecheck is the longest time between probes of a token that is not known to have write access.
 const tokenRecheck = time.Minute
 
 // writeAccess is what is known of the token's right to write.
@@ -19,37 +19,45 @@ type writeAccess struct {
 	mu      sync.Mutex
 	granted bool
 	refusal error
-	due     time.Time // of the next probe
+	delay   time.Duration // between the last probe and the next
+	due     time.Time
 }
 
-func (a *writeAccess) refused(err error) {
+// doubt asks for a probe at once. A write was forbidden, which may be about its address alone.
+func (a *writeAccess) doubt() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.granted, a.due = false, time.Now().Add(tokenRecheck)
-	a.refusal = fmt.Errorf("the token may not write, so no address can be moved; give one with the permission Read & Write: %w", err)
+	if a.granted {
+		a.granted, a.delay, a.due = false, 0, time.Time{}
+	}
 }
 
-// checkToken fails once Hetzner has refused a write. Until one has passed, it asks with a
-// write that changes nothing, so that the first failover is not the first to tell.
+// checkToken fails while the token may not write. It asks with a write that changes nothing, so
+// that the first failover is not the first to tell.
 func (c *cloud) checkToken(ctx context.Context) error {
 	a := &c.access
 	a.mu.Lock()
 	due := !a.granted && !time.Now().Before(a.due)
 	a.mu.Unlock()
+	var err error
 	if due {
-		switch err := c.provider.CheckWrite(context.WithValue(ctx, probeKey{}, true)); {
-		case errors.Is(err, fipalloc.ErrForbidden):
-			a.refused(err)
-		default: // An outage tells nothing, and another check reports it.
-			a.mu.Lock()
-			if a.granted, a.due = err == nil, time.Now().Add(tokenRecheck); a.granted {
-				a.refusal = nil
-			}
-			a.mu.Unlock()
-		}
+		err = c.provider.CheckWrite(context.WithValue(ctx, probeKey{}, true))
 	}
+
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	switch {
+	case !due:
+		return a.refusal
+	case err == nil:
+		a.granted, a.refusal = true, nil
+	case errors.Is(err, fipalloc.ErrForbidden):
+		a.delay = tokenRecheck
+		a.refusal = fmt.Errorf("the token may not write, so no address can be moved; give one with the permission Read & Write: %w", err)
+	default: // An outage tells nothing, and another check reports it.
+		a.delay = min(max(2*a.delay, 2*time.Second), tokenRecheck)
+	}
+	a.due = time.Now().Add(a.delay)
 	return a.refusal
 }
 

@@ -61,7 +61,7 @@ func (r *round) requestsNeeded() int {
 		n++
 	}
 	if r.floating.text != "" {
-		n++
+		n += r.cloud.ips.pages()
 	}
 	return n
 }
@@ -100,12 +100,12 @@ func (r *round) write(ctx context.Context, id, server, nodeName string) error {
 	r.server, r.attached, r.unsure = server, time.Now(), err != nil
 	switch {
 	case errors.Is(err, fipalloc.ErrNotFound):
-		r.cloud.ips.drop(r.key)
+		r.cloud.ips.drop(r.key, func(ip fipalloc.IP) bool { return ip.ID == id })
 	case errors.Is(err, fipalloc.ErrTargetNotFound):
-		r.cloud.servers.drop(nodeName) // It may have been created again, with another id.
+		r.cloud.servers.drop(nodeName, func(id string) bool { return id == server }) // It may have been created again, with another id.
 		r.cloud.gone.Store(server, true)
 	case errors.Is(err, fipalloc.ErrForbidden):
-		r.cloud.access.refused(err)
+		r.cloud.access.doubt()
 	}
 	return err
 }

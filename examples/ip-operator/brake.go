@@ -21,8 +21,9 @@ const annotationAllowDeletion = "keelson/allow-deletion"
 const (
 	releaseCommand = "kubectl annotate service -A -l " + labelTarget + "=" + targetMetalLB + " " + annotationAllowDeletion + "=true"
 
-	brakeWindow  = 10 * time.Minute
-	brakeDelay   = time.Second // before a deletion, in case it is the first of many
+	brakeWindow  = time.Minute
+	brakeDelay   = 2 * time.Second // without a new orphan before a deletion, in case that is the first of many
+	manyServices = 10              // for one lease
 	brakeRecheck = 30 * time.Second
 	censusTTL    = 100 * time.Millisecond
 )
@@ -41,6 +42,7 @@ type brake struct {
 
 	mu      sync.Mutex
 	noticed map[types.UID]time.Time // when each orphan first came up for deletion
+	latest  time.Time               // the last of those times
 	ending  map[string]bool         // by namespace
 	spent   map[string]time.Time    // the namespaces whose orphans were let pass, and when
 	held    map[types.UID]bool      // they stay held when others are wanted again, as during a restore
@@ -76,7 +78,9 @@ func (b *brake) admit(ctx context.Context, r *reconciler, s *corev1.Service) err
 	ending, now := r.cluster.ending(ctx, s.Namespace), r.now()
 	b.mu.Lock()
 	if _, known := b.noticed[s.UID]; !known {
-		b.noticed[s.UID] = now
+		if b.noticed[s.UID] = now; !ending {
+			b.latest = now
+		}
 	}
 	if ending {
 		b.ending[s.Namespace] = true
@@ -109,9 +113,12 @@ func (b *brake) wait(v view, s *corev1.Service, now time.Time) (wait time.Durati
 		engaged, b.announced = !b.announced, true
 		return brakeRecheck, engaged
 	}
+	if left := min(brakeDelay-now.Sub(b.latest), brakeRecheck-now.Sub(b.noticed[s.UID])); left > 0 {
+		return left, false
+	}
 	maps.DeleteFunc(b.spent, func(_ string, at time.Time) bool { return now.Sub(at) >= brakeWindow })
 	if _, begun := b.spent[s.Namespace]; !begun && len(b.spent) >= b.limit {
-		return brakeRecheck, false
+		return brakeWindow - now.Sub(slices.MinFunc(slices.Collect(maps.Values(b.spent)), time.Time.Compare)), false
 	}
 	b.spent[s.Namespace] = now
 	return 0, false
@@ -123,10 +130,13 @@ func (b *brake) count(v view, now time.Time) {
 	if now.Sub(b.counted) < censusTTL {
 		return
 	}
-	uids, namespaces := map[types.UID]bool{}, map[string]bool{}
+	uids, namespaces, ours := map[types.UID]bool{}, map[string]bool{}, map[string]bool{}
 	b.counted, b.orphans = now, nil
 	for _, s := range caches.All[*corev1.Service](v.services) {
-		if v.isOrphan(b.provider, s) {
+		if !managed(s) || !ownedBy(b.provider, s) {
+			continue
+		}
+		if ours[s.Namespace] = true; v.isOrphan(b.provider, s) {
 			if uids[s.UID], namespaces[s.Namespace] = true, true; !b.ending[s.Namespace] {
 				b.orphans = append(b.orphans, s)
 			}
@@ -136,7 +146,7 @@ func (b *brake) count(v view, now time.Time) {
 	maps.DeleteFunc(b.held, func(uid types.UID, _ bool) bool { return !uids[uid] })
 	maps.DeleteFunc(b.ending, func(namespace string, _ bool) bool { return !namespaces[namespace] })
 	b.announced = b.announced && len(b.held) > 0
-	if b.tooMany(v) || b.growing(now) {
+	if b.tooMany(len(ours)) || b.growing(now) {
 		for _, s := range b.orphans {
 			if !b.held[s.UID] {
 				b.held[s.UID], b.lastHeld = true, now
@@ -151,15 +161,16 @@ func (b *brake) growing(now time.Time) bool {
 }
 
 // tooMany counts the leases whose orphans are not held yet, so that one lease which ends
-// beside those still loses its Service. Two can be too many, if they are most of them.
-func (b *brake) tooMany(v view) bool {
-	leases := map[string]bool{}
+// beside those still loses its Service. Fewer than the limit can be too many, if they are most
+// of all leases.
+func (b *brake) tooMany(all int) bool {
+	leases, services := map[string]bool{}, 0
 	for _, s := range b.orphans {
 		if !b.held[s.UID] {
-			leases[s.Namespace] = true
+			leases[s.Namespace], services = true, services+1
 		}
 	}
-	return len(leases) > b.limit || len(leases) > 1 && 2*len(leases) > len(v.services.ListIndexFuncValues(byNamespace))
+	return len(leases) > b.limit || 2*len(leases) > all && (len(leases) > 1 || services > manyServices)
 }
 
 // holding names the orphans that are past their delay, and have not been let pass.

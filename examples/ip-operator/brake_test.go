@@ -66,7 +66,7 @@ func (e *estate) remove(_ context.Context, s *corev1.Service, _ *claim) error {
 }
 
 // pass lets time go by, and reconciles every key that has lost its claim.
-func (e *estate) pass(t *rapid.T, d time.Duration) {
+func (e *estate) pass(t rapid.TB, d time.Duration) {
 	e.time = e.time.Add(d)
 	for _, end := range e.endpoints {
 		if len(e.claimsBy(byKey, end.key())) > 0 {
@@ -81,7 +81,7 @@ func (e *estate) pass(t *rapid.T, d time.Duration) {
 func TestClaimsThatVanishTogetherLoseNoServiceAndSlowOnesFew(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		limit, leases := rapid.IntRange(1, 4).Draw(t, "limit"), rapid.IntRange(2, 12).Draw(t, "leases")
-		gap := rapid.SampledFrom([]time.Duration{0, 100 * time.Millisecond, 3 * time.Second, time.Minute}).Draw(t, "gap")
+		gap := rapid.SampledFrom([]time.Duration{0, 100 * time.Millisecond, 1900 * time.Millisecond, 3 * time.Second, time.Minute}).Draw(t, "gap")
 		e := newEstate(leases, limit)
 		for i := range leases {
 			e.withdraw(i)
@@ -128,6 +128,41 @@ func TestOneLeaseThatEndsBesideHeldOnesLosesItsService(t *testing.T) {
 			t.Fatalf("%d were deleted", len(e.deleted))
 		}
 	})
+}
+
+func TestLeasesThatEndNowAndThenAreNeverHeld(t *testing.T) {
+	e := newEstate(40, 3)
+	for i := range 30 {
+		e.withdraw(i)
+		e.pass(t, 0)
+		if e.pass(t, brakeDelay); len(e.deleted) != i+1 {
+			t.Fatalf("%d of %d were deleted", len(e.deleted), i+1)
+		}
+		e.pass(t, 20*time.Second)
+	}
+}
+
+func TestAllOfAFewLeasesAreHeldWhateverOthersHave(t *testing.T) {
+	for _, test := range []struct{ leases, ports, deleted int }{{3, 1, 0}, {1, 28, 0}, {1, 4, 4}} {
+		e := newEstate(0, 3)
+		add := func(end endpoint) {
+			s := end.original()
+			s.UID = types.UID(end.name)
+			_, e.endpoints = e.services.Add(s), append(e.endpoints, end)
+		}
+		for i := range test.leases * test.ports {
+			add(web(leaseNumber(uint64(1+i%test.leases)), fmt.Sprint("ours", i), int32(80+i)))
+		}
+		for i := range 5 {
+			lease := leaseNumber(uint64(100 + i))
+			lease.Provider = otherProvider
+			add(web(lease, fmt.Sprint("theirs", i), 80))
+		}
+		e.pass(t, 0)
+		if e.pass(t, time.Hour); len(e.deleted) != test.deleted {
+			t.Errorf("%+v: %d were deleted", test, len(e.deleted))
+		}
+	}
 }
 
 func TestTheBrakeShowsOutlastsARestartAndIsReleased(t *testing.T) {
@@ -202,6 +237,8 @@ func TestADryRunNamesEachWriteAndMakesNone(t *testing.T) {
 	dryRun(0).Says("hold "+name(right), "hold "+name(orphan), "delete: 0, hold: 2")
 	dryRun(0, "--max-deletions=0").Says("delete: 2, hold: 0")
 	dryRun(1, "--metal-lb-pool=misspelt").Says("the barrier would stay closed")
+	w.declare(web(leaseNumber(99999), "e", 80))
+	dryRun(1).Says("its namespace is missing")
 }
 
 func TestALeaseHasNoStatusUntilAllItsPortsHaveAddresses(t *testing.T) {

@@ -12,6 +12,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/keelson/keelson/examples/internal/caches"
@@ -33,7 +35,13 @@ func (p *plan) note(verb string, s *corev1.Service, detail string) {
 	p.lines[name] = fmt.Sprintf("%s %s: %s", verb, name, detail)
 }
 
-func (p *plan) create(_ context.Context, s *corev1.Service) (string, error) {
+func (p *plan) create(ctx context.Context, s *corev1.Service) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	// Any other error proves nothing: this permission is optional.
+	if namespace, err := p.kube.CoreV1().Namespaces().Get(ctx, s.Namespace, metav1.GetOptions{}); apierrors.IsNotFound(err) || err == nil && namespace.DeletionTimestamp != nil {
+		return "", fmt.Errorf("the Service %s/%s could not be created: its namespace is missing or terminating", s.Namespace, s.Name)
+	}
 	detail := "for " + claimName(s)
 	if pin(s) != "" {
 		detail += ", at " + pin(s)

@@ -62,7 +62,7 @@ func defineFlags(cmd *cli.Command) *options {
 	o.resync = cmd.Duration("prune-interval", 10*time.Minute, 10*time.Millisecond, "how often every Service is checked, even without a change")
 	o.maxClosed = cmd.Duration("max-closed", 0, 0, "fail /healthz once the barrier has been closed for this long; 0 for never")
 	f.BoolVar(&o.dryRun, "dry-run", false, "print each Service that would be created, changed or deleted, write nothing, and exit")
-	f.IntVar(&o.maxDeletions, "max-deletions", 3, "the most leases that lose Services within 10m while their namespaces stay; 0 for no limit")
+	f.IntVar(&o.maxDeletions, "max-deletions", 3, "the most leases that lose Services within a minute while their namespaces stay; 0 for no limit")
 	f.IntVar(&o.failureLimit, "event-failure-limit", 3, "how many failures in a row put a lease in /ignored-leases")
 	f.IntVar(&o.entryLimit, "ignore-list-entry-limit", 131072, "the most leases that /ignored-leases shows")
 	cmd.Duration("ignore-list-age-limit", 726*time.Hour, 0, "no effect: a lease is listed for exactly as long as it fails")

@@ -84,6 +84,16 @@ func TestAReportSaysWhenToRestartTheProvider(t *testing.T) {
 			node.Put(numbered(1), fakechain.Lease{State: "active", CreatedAt: 1})
 			cluster.Drop(manifestOf(1))
 		},
+		"1 remain), and once all live": func(r *reaper.Reaper, node *fakechain.Node, cluster *reapertest.Cluster) {
+			node.Put(numbered(1), fakechain.Lease{State: "active", CreatedAt: fakechain.Height - 1})
+			cluster.Drop(manifestOf(1))
+			r.MaxDeletions = 1
+		},
+		"1 failed": func(_ *reaper.Reaper, node *fakechain.Node, _ *reapertest.Cluster) {
+			node.Change(func(s *fakechain.State) {
+				s.Leases[numbered(1)] = fakechain.Lease{State: "closed", CreatedAt: 1, ClosedOn: 5 * fakechain.Height}
+			})
+		},
 		"": func(r *reaper.Reaper, _ *fakechain.Node, _ *reapertest.Cluster) { r.Apply = false },
 	} {
 		r, node, cluster := closedLeases(3)
@@ -91,6 +101,19 @@ func TestAReportSaysWhenToRestartTheProvider(t *testing.T) {
 		if report, err := r.Pass(t.Context()); err != nil || !strings.Contains(report.Restart, want) || (want == "") != (report.Restart == "") {
 			t.Errorf("want %q: %+v, %v", want, report, err)
 		}
+	}
+}
+
+func TestAdviceThatWasToWaitEndsWithNow(t *testing.T) {
+	r, _, cluster := closedLeases(1)
+	manifest, _ := cluster.Get(manifestOf(1))
+	manifest.HasFinalizers = true
+	cluster.Put(manifest)
+	for _, want := range []string{"1 remain", "Restart it now", ""} {
+		if report, err := r.Pass(t.Context()); err != nil || !strings.Contains(report.Restart, want) || (want == "") != (report.Restart == "") {
+			t.Errorf("want %q: %+v, %v", want, report, err)
+		}
+		cluster.Drop(manifest)
 	}
 }
 

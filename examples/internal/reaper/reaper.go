@@ -46,6 +46,8 @@ type Reaper struct {
 
 	seen   lastLive
 	failed map[akash.LeaseID]bool // whose removal failed in the last pass
+
+	restartLater bool // the last pass advised a restart, but not yet
 }
 
 // Pass judges every lease, and removes those that have closed. After an error there
@@ -78,7 +80,9 @@ func (r *Reaper) Pass(ctx context.Context) (*Report, error) {
 	r.queryLeases(ctx, head, inventory, findings, live)
 	report.addAbsent(live, inventory)
 	r.reap(ctx, report)
-	report.adviseRestart()
+	if report.Deletions > 0 || r.restartLater {
+		r.restartLater = report.adviseRestart()
+	}
 
 	slices.SortFunc(report.Findings, func(a, b *Finding) int {
 		return cmp.Or(slices.Index(Verdicts, a.Verdict)-slices.Index(Verdicts, b.Verdict),

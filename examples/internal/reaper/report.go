@@ -1,9 +1,11 @@
 package reaper
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/keelson/keelson/examples/internal/akash"
 	"github.com/keelson/keelson/examples/internal/chain"
@@ -79,28 +81,36 @@ type Report struct {
 	Restart string `json:"restart,omitempty"`
 }
 
-// adviseRestart sets Restart. A provider keeps its reservations in memory, and makes them
-// anew from the Manifests that it finds when it starts.
-func (r *Report) adviseRestart() {
-	if r.Deletions == 0 {
-		return
-	}
-	left := 0
+// adviseRestart sets Restart, and reports whether the restart has to wait. A provider keeps its
+// reservations in memory, and makes them anew from the Manifests that it finds when it starts.
+func (r *Report) adviseRestart() (later bool) {
+	var left, unjudged, forgotten int
 	for _, f := range r.Findings {
-		hasManifest := slices.ContainsFunc(f.Objects, func(o Object) bool { return o.Kind == Manifest })
-		if f.State.Final() && f.Verdict != Waiting && hasManifest && !f.manifestGone {
+		hasManifest := !f.manifestGone && slices.ContainsFunc(f.Objects, func(o Object) bool { return o.Kind == Manifest })
+		switch {
+		case hasManifest && f.State.Final() && f.Verdict != Waiting:
 			left++
+		case hasManifest && f.Verdict == Failed:
+			unjudged++
+		case f.Verdict == NoManifest, f.Verdict == Live && f.holds(Namespace) && !f.holds(Manifest):
+			forgotten++
 		}
 	}
-	r.Restart = "A running provider keeps the capacity and hostnames of removed leases reserved. Restart it "
-	switch forgotten := r.Count(NoManifest); {
-	case left > 0:
-		r.Restart += fmt.Sprintf("once the Manifests of all closed leases are gone; %d remain.", left)
-	case forgotten > 0:
-		r.Restart += fmt.Sprintf("once all live leases have a Manifest, or it will forget them; %d lack one.", forgotten)
-	default:
-		r.Restart += "now."
+	var conditions []string
+	for _, c := range []struct {
+		n    int
+		text string
+	}{
+		{left, "the Manifests of all closed leases are gone (%d remain)"},
+		{unjudged, "a pass has judged every lease (%d failed)"},
+		{forgotten, "all live leases have a Manifest, or it will forget them (%d lack one)"},
+	} {
+		if c.n > 0 {
+			conditions = append(conditions, "once "+fmt.Sprintf(c.text, c.n))
+		}
 	}
+	r.Restart = "A running provider keeps the capacity and hostnames of removed leases reserved. Restart it " + cmp.Or(strings.Join(conditions, ", and "), "now") + "."
+	return len(conditions) > 0
 }
 
 // Count returns how many findings have the verdict.
