@@ -59,6 +59,10 @@ func New(provider Provider, cfg Config) (*Allocator, error) {
 	}
 	a.fixed, _ = wrapped.Find[Provider, fixedAttacher](provider)
 	a.detacher, _ = wrapped.Find[Provider, detacher](provider)
+	if a.traits.OnePerTarget && a.detacher == nil {
+		cfg.Logger.Warn("the provider has no Detach, so naming an address deletes the key's own first; if it wraps another, give it the method Unwrap() fipalloc.Provider",
+			"provider", fmt.Sprintf("%T", provider))
+	}
 	a.checker, _ = wrapped.Find[Provider, listChecker](provider)
 	a.breaker = breaker.New(breaker.Config{
 		Timeout: cfg.CallTimeout, Logger: cfg.Logger,
@@ -122,7 +126,7 @@ func (a *Allocator) Keys(ctx context.Context) ([]string, error) {
 
 // List returns the project's addresses that match the filter, whoever owns them.
 func (a *Allocator) List(ctx context.Context, filter Filter) ([]IP, error) {
-	listed, err := breaker.Call(ctx, a.breaker, "", func(ctx context.Context) ([]IP, error) { return a.provider.List(ctx, filter) })
+	listed, err := breaker.Call(ctx, a.breaker, filter.Key, func(ctx context.Context) ([]IP, error) { return a.provider.List(ctx, filter) })
 	if err != nil {
 		return nil, fmt.Errorf("list floating IPs: %w", err)
 	}
@@ -205,7 +209,10 @@ func (a *Allocator) attach(ctx context.Context, ip IP, to place) (IP, error) {
 		}
 	}
 	a.cfg.Logger.InfoContext(ctx, "attached a floating IP", "address", ip.Prefix, "from", ip.Target, "to", to.target)
-	ip.Target, ip.FixedAddress = to.target, to.fixed
+	if ip.Target, ip.FixedAddress = to.target, to.fixed; a.fixed != nil && !to.fixed.IsValid() {
+		now, _ := a.get(ctx, ip.ID) // The cloud has chosen one. The attach stands even if that cannot be read.
+		ip.FixedAddress = now.FixedAddress
+	}
 	return ip, nil
 }
 

@@ -1,6 +1,7 @@
 package fipalloc_test
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"net/netip"
@@ -75,5 +76,40 @@ func TestUnlistedAddressThatCannotBeDeletedIsTheOnlyOne(t *testing.T) {
 		if f.want(f.a.Release(t.Context(), "key"), nil); len(f.all()) != 0 {
 			t.Errorf("the cloud has %v", f.all())
 		}
+	})
+}
+
+// withTraits forwards only Traits.
+type withTraits struct{ fipalloc.Provider }
+
+func (withTraits) Traits() fipalloc.Traits { return neutron }
+
+func TestProviderThatCannotDetachIsWarnedOf(t *testing.T) {
+	var log testenv.Log
+	if _, err := fipalloc.New(withTraits{}, fipalloc.Config{Logger: log.Logger()}); err != nil || log.Count("no Detach") != 1 {
+		t.Errorf("%v, with the log %q", err, log.String())
+	}
+}
+
+// sickKey cannot list one key's addresses.
+type sickKey struct{ *fixture }
+
+func (p sickKey) List(ctx context.Context, filter fipalloc.Filter) ([]fipalloc.IP, error) {
+	if filter.Key == "sick" {
+		return nil, errDown
+	}
+	return p.fixture.List(ctx, filter)
+}
+
+func TestOneSickKeyHoldsBackNoOther(t *testing.T) {
+	simulate(t, neutron, func(t *testing.T, f *fixture) {
+		a, err := fipalloc.New(sickKey{f}, fipalloc.Config{Owner: "us", Logger: testenv.Quiet})
+		f.want(err, nil)
+		for range 120 {
+			_, _ = a.Ensure(t.Context(), "sick", fipalloc.Spec{Pool: "pool"})
+			time.Sleep(time.Second)
+		}
+		_, err = a.Ensure(t.Context(), "healthy", fipalloc.Spec{Pool: "pool", Target: "a"})
+		f.want(err, nil)
 	})
 }

@@ -3,6 +3,7 @@ package lbwait_test
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -49,6 +50,7 @@ func TestSickLoadBalancersDoNotSlowTheRest(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		sick := rapid.IntRange(1, 20).Draw(t, "sick")
 		pauses := rapid.SliceOfN(rapid.IntRange(0, 120), 1, 6).Draw(t, "seconds before each change")
+		blip := rapid.Bool().Draw(t, "the first poll of each fails")
 		rapid.SyncTest(t, func(t *rapid.T) {
 			cloud, w := newPartlyBroken()
 			for range sick {
@@ -62,8 +64,14 @@ func TestSickLoadBalancersDoNotSlowTheRest(t *testing.T) {
 			for _, pause := range pauses {
 				time.Sleep(time.Duration(pause) * time.Second)
 				id, start := cloud.Create(0), time.Now()
+				limit := takes + minInterval
+				if blip {
+					cloud.Fail(errDown)
+					time.AfterFunc(100*time.Millisecond, func() { cloud.Fail(nil) })
+					limit += 15 * time.Second
+				}
 				err := w.Mutate(context.Background(), id, func(ctx context.Context) error { return cloud.Change(ctx, id, takes) })
-				if took := time.Since(start); err != nil || took > takes+minInterval {
+				if took := time.Since(start); err != nil || took > limit {
 					t.Fatalf("a change of %v took %v: %v", takes, took, err)
 				}
 			}
@@ -121,6 +129,31 @@ func TestOutageIsBrakedAndItsWaitersReturnSpreadOut(t *testing.T) {
 		t.Logf("%d polls in the outage; afterwards at most %d in 100ms, and all within %v", during, burst, time.Since(back))
 		if during > 2*waiters+60 || burst > waiters/5 || time.Since(back) > 25*time.Second {
 			t.Fail()
+		}
+	})
+}
+
+func TestOneSuccessInAnOutageDoesNotEndTheBraking(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cloud, w := newPartlyBroken()
+		cloud.Fail(errDown)
+		for range 200 {
+			id := cloud.Create(0)
+			testenv.Go(t, func(ctx context.Context) error { return w.Wait(ctx, id) })
+		}
+		time.Sleep(5 * time.Minute)
+		synctest.Wait()
+		cloud.Fail(nil)
+		if err := w.Check(t.Context(), cloud.Create(0)); err != nil {
+			t.Fatal(err)
+		}
+		cloud.Fail(errDown)
+		time.Sleep(10 * time.Minute)
+
+		cloud.mu.Lock()
+		defer cloud.mu.Unlock()
+		if n := len(slices.Concat(slices.Collect(maps.Values(cloud.polls))...)); n > 15*60 || w.Status().Err == nil {
+			t.Errorf("%d polls in 15 minutes, and the status %+v", n, w.Status())
 		}
 	})
 }

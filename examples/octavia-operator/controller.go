@@ -50,7 +50,7 @@ type controller struct {
 	waiter    *lbwait.Waiter
 	balancers *octavia.Owner
 	ips       *fipalloc.Allocator
-	attempts  sync.Map // by key, its latest attempt
+	attempts  sync.Map // by key; see attemptsOf
 }
 
 func newController(o *options, env environment) (c *controller, err error) {
@@ -116,5 +116,14 @@ func (c *controller) allKeys() (keys []string) {
 func (c *controller) keysInTheCloud(ctx context.Context) ([]string, error) {
 	balancers, balancersErr := c.balancers.Keys(ctx)
 	addresses, addressesErr := c.ips.Keys(ctx)
-	return append(balancers, addresses...), errors.Join(balancersErr, addressesErr)
+	return append(balancers, addresses...), errors.Join(balancersErr, c.ifAddressesMatter(addressesErr))
+}
+
+// ifAddressesMatter drops an error about floating IPs if none is created: the cloud may have none.
+// Any that an earlier setting left are collected at a later resync.
+func (c *controller) ifAddressesMatter(err error) error {
+	if c.externalNetwork == "" {
+		return nil
+	}
+	return err
 }

@@ -3,8 +3,10 @@ package main
 import (
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -18,6 +20,7 @@ import (
 	"github.com/keelson/keelson/internal/testing/apptest"
 	"github.com/keelson/keelson/internal/testing/controlplane"
 	"github.com/keelson/keelson/internal/testing/process"
+	"github.com/keelson/keelson/lbwait/lbwaittest"
 )
 
 const (
@@ -165,6 +168,80 @@ func TestFailuresInOctaviaAreRepaired(t *testing.T) {
 	f.octavia.BreakNext()
 	f.delete("web")
 	f.awaitReleased("web")
+}
+
+// An altering Octavia changes the fake's replies, or gives its own.
+type altering struct {
+	*lbwaittest.Octavia
+	refuse func(*http.Request) bool
+	edit   *strings.Replacer
+}
+
+func (a altering) RoundTrip(r *http.Request) (*http.Response, error) {
+	fake, w := httptest.NewRecorder(), httptest.NewRecorder()
+	if a.refuse(r) {
+		http.Error(fake, `{"faultstring": "Quota has been met"}`, http.StatusForbidden)
+	} else {
+		a.ServeHTTP(fake, r)
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(fake.Code)
+	w.Body.WriteString(a.edit.Replace(fake.Body.String()))
+	reply := w.Result()
+	reply.Request = r
+	return reply, nil
+}
+
+func TestPortThatIsRefusedHoldsUpNoOther(t *testing.T) {
+	f := newFixture(t)
+	var full atomic.Bool
+	f.env.api.HTTPClient.Transport = altering{f.octavia, func(r *http.Request) bool {
+		return full.Load() && r.Method == http.MethodPost && strings.HasSuffix(r.URL.Path, "/listeners")
+	}, strings.NewReplacer()}
+	f.setNode("a", "10.0.0.11", ready)
+	f.create("web")
+	f.start()
+	f.awaitServing("web", plainPort)
+	full.Store(true)
+	f.edit("web", func(s *corev1.Service) {
+		s.Spec.Ports = append(s.Spec.Ports, corev1.ServicePort{Name: "tls", Port: 443})
+	})
+	f.awaitEvent("Quota has been met")
+	f.setNode("b", "10.0.0.12", ready)
+	f.setNode("a", "10.0.0.11", notReady)
+	f.awaitServing("web", "80/TCP [] ROUND_ROBIN TCP [10.0.0.12]")
+}
+
+func TestDeletionThatFailsOrHangsIsReported(t *testing.T) {
+	f := newFixture(t)
+	f.env.api.HTTPClient.Transport = altering{f.octavia, func(*http.Request) bool { return false },
+		strings.NewReplacer(`"PENDING_DELETE"`, `"PENDING_DELETE", "updated_at": "2020-01-01T00:00:00"`)}
+	f.setNode("a", "10.0.0.11", ready)
+	f.start()
+	for _, name := range []string{"hangs", "fails"} {
+		f.create(name)
+		f.awaitServing(name, plainPort)
+	}
+	lbs, _ := f.inCloud("hangs")
+	f.octavia.Hold(lbs[0].ID)
+	f.delete("hangs")
+	f.awaitEvent("PENDING_DELETE for over 15m")
+	for range 100 {
+		f.octavia.BreakNext()
+	}
+	f.delete("fails")
+	f.awaitEvent("it did not last")
+}
+
+func TestWithoutAnExternalNetworkNoFloatingIPsAreNeeded(t *testing.T) {
+	f := newFixture(t)
+	f.env.externalNetwork = ""
+	f.neutron.Fail(fipalloc.ErrForbidden)
+	f.create("web")
+	f.start()
+	f.awaitEvent("web Normal Ready The load balancer serves at 10.0.0.1")
+	f.delete("web")
+	f.await("it is gone", func() bool { return f.get("web") == nil })
 }
 
 func TestLoadBalancerThatStaysPendingHoldsNoWorker(t *testing.T) {

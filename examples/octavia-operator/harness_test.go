@@ -102,7 +102,8 @@ type eventLog struct {
 }
 
 func (l *eventLog) Event(o runtime.Object, kind, reason, message string) {
-	fmt.Fprintln(&l.Log, o.(*corev1.Service).Name, kind, reason, message)
+	service, _ := o.(*corev1.Service)
+	fmt.Fprintln(&l.Log, service.Name, kind, reason, message)
 }
 
 func (l *eventLog) Eventf(o runtime.Object, kind, reason, format string, args ...any) {

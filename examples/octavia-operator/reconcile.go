@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,7 +28,9 @@ func (c *controller) reconcile(ctx context.Context, key string) (requeue.Result,
 		err = c.release(ctx, key)
 	}
 	switch {
-	case err == nil, ctx.Err() != nil:
+	case err == nil:
+		c.attempts.Delete(key)
+	case ctx.Err() != nil:
 	case errors.Is(err, lbwait.ErrPending), apierrors.IsConflict(err): // After a conflict, the cache is behind.
 		err = requeue.Pending(err, *c.options.poll)
 	case c.concerns(s):
@@ -66,7 +69,7 @@ func (c *controller) ensure(ctx context.Context, key string, s *corev1.Service) 
 	if err := c.setStatus(ctx, s, address); err != nil {
 		return err
 	}
-	return c.balancers.Delete(ctx, duplicates...) // One may have been serving until now.
+	return c.deleteBalancers(ctx, key, duplicates) // One may have been serving until now.
 }
 
 func (c *controller) setStatus(ctx context.Context, s *corev1.Service, address string) error {
@@ -102,10 +105,14 @@ func (c *controller) release(ctx context.Context, key string) error {
 		return fmt.Errorf("%w: the cache is behind", lbwait.ErrPending)
 	}
 
-	c.attempts.Delete(key)
-	if err := c.ips.Release(ctx, key); err != nil {
+	if err := c.ifAddressesMatter(c.ips.Release(ctx, key)); err != nil {
 		return err
 	}
+	lbs, err := c.balancers.List(ctx, key)
+	if err := cmp.Or(err, c.deleteBalancers(ctx, key, lbs)); err != nil {
+		return err
+	}
+	// That also waits for a create which may yet take effect.
 	if err := c.balancers.Release(ctx, key); err != nil || !c.concerns(s) {
 		return err
 	}

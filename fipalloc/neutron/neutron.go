@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/netip"
 	"net/url"
 	"strings"
@@ -74,30 +75,36 @@ func (p *Provider) List(ctx context.Context, filter fipalloc.Filter) ([]fipalloc
 }
 
 // CheckList fails if the project's quota counts addresses, and a list shows none. That is how
-// Neutron answers where its policy denies get_floatingip. A quota that cannot be read proves nothing.
-func (p *Provider) CheckList(ctx context.Context) error {
-	used := func() int {
-		quota, err := quotas.GetDetail(ctx, p.client, url.PathEscape(p.project)).Extract()
-		if err != nil || quota == nil {
-			return 0
-		}
-		return quota.FloatingIP.Used
-	}
+// Neutron answers where its policy denies get_floatingip.
+func (p *Provider) CheckList(ctx context.Context) (err error) {
+	used := 0
 	// Twice, since others may be creating and deleting addresses between the two requests.
-	n := 0
 	for range 2 {
-		if n = used(); n == 0 {
-			return nil
-		}
 		var page struct{ FloatingIPs []struct{ ID string } }
 		query := url.Values{"project_id": {p.project}, "fields": {"id"}}
+		if used, err = p.used(ctx); used == 0 && err == nil {
+			return nil
+		}
 		if _, err := p.client.Get(ctx, p.client.ServiceURL("floatingips")+"?"+query.Encode(), &page, nil); err != nil { //nolint:bodyclose // gophercloud does.
 			return p.classify(err)
-		} else if len(page.FloatingIPs) > 0 {
+		}
+		if len(page.FloatingIPs) > 0 {
 			return nil
 		}
 	}
-	return fmt.Errorf("%w: the project's quota counts %d floating IPs, but none is listed; Neutron's policy get_floatingip must let the project see them", fipalloc.ErrForbidden, n)
+	return cmp.Or(err, fmt.Errorf("%w: the project's quota counts %d floating IPs, but none is listed; Neutron's policy get_floatingip must let the project see them", fipalloc.ErrForbidden, used))
+}
+
+// used fails only for a reason that will pass. A cloud that never shows its quota must still be usable.
+func (p *Provider) used(ctx context.Context) (int, error) {
+	result := quotas.GetDetail(ctx, p.client, url.PathEscape(p.project))
+	if code, _ := openstackutil.Reply(result.Err); code == http.StatusTooManyRequests || code >= http.StatusBadGateway || errors.As(result.Err, new(*url.Error)) {
+		return 0, fmt.Errorf("read the quota: %w", p.classify(result.Err))
+	}
+	if quota, _ := result.Extract(); quota != nil {
+		return quota.FloatingIP.Used, nil
+	}
+	return 0, nil
 }
 
 // Get implements [fipalloc.Provider].

@@ -5,6 +5,7 @@
 package breaker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,8 +51,9 @@ type Breaker struct {
 	openFor time.Duration
 	until   time.Time
 
-	failing      map[string]*failing // by resource; see resource.go
-	nextStranger time.Time
+	failing    map[string]*failing // by resource; see resource.go
+	lastFailed string
+	turns      [len(turnIntervals)]turns
 }
 
 // New returns a closed breaker.
@@ -146,16 +148,15 @@ func (b *Breaker) verdict(ctx context.Context, err error) error {
 func (b *Breaker) admit(resource string) (done func(error), probe bool, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	own, now := b.failing[resource], time.Now()
+	now := time.Now()
+	own := cmp.Or(b.failing[resource], &failing{})
 	switch {
-	case own != nil && own.alone:
-		if wait := own.until.Sub(now); wait > 0 {
-			return nil, false, unavailable(own.err, wait)
-		}
+	case own.alone && own.failures >= threshold && now.Before(own.until):
+		return nil, false, unavailable(own.err, own.until.Sub(now))
+	case own.alone && own.counted:
 		return func(error) {}, false, nil
-	//mutant:false A resource that has not failed is not held back by those that have.
-	case b.outage != nil && resource != "" && own == nil && !now.Before(b.nextStranger):
-		b.nextStranger = now.Add(strangerInterval)
+	//mutant:false A resource is not held back by those that have failed more.
+	case b.outage != nil && resource != "" && b.takeTurn(resource, own, now):
 		return func(error) {}, false, nil
 	}
 	wait := b.until.Sub(now)
@@ -165,8 +166,8 @@ func (b *Breaker) admit(resource string) (done func(error), probe bool, err erro
 		}
 		wait = time.Second // A probe is under way.
 	}
-	if resource != "" && own == nil {
-		wait = min(wait, strangerInterval)
+	if resource != "" {
+		wait = min(wait, max(own.until.Sub(now), turnIntervals[own.rank()]))
 	}
 	return nil, false, unavailable(b.outage, wait)
 }
@@ -189,6 +190,12 @@ func (b *Breaker) record(resource string, done func(error), verdict error) (chan
 		b.outage = nil
 	} else if verdict != nil && !errors.Is(verdict, errNoVerdict) {
 		b.outage = verdict
+	}
+	if !wasOpen && b.outage != nil {
+		clear(b.turns[:])
+		for _, own := range b.failing {
+			own.alone = false // It may be an outage after all.
+		}
 	}
 	return wasOpen != (b.outage != nil)
 }

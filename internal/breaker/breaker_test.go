@@ -45,10 +45,10 @@ func TestOpenTimeGrowsFromTwoSecondsToFifteenAndStartsAfresh(t *testing.T) {
 					calls++
 				}
 			}
-			spreadFrom := func(wait, seconds time.Duration) bool {
-				return wait >= seconds*time.Second && wait < (seconds+3)*time.Second
+			spreadFrom := func(wait time.Duration, seconds float64) bool {
+				return wait.Seconds() >= seconds && wait.Seconds() < seconds+3
 			}
-			if !slices.EqualFunc(waits, []time.Duration{2, 4, 8, 15, 15}, spreadFrom) || calls != 5+4 || !errors.Is(b.Outage(), errDown) {
+			if !slices.EqualFunc(waits, []float64{2, 4, 8, 15, 15}, spreadFrom) || calls != 5+4 || !errors.Is(b.Outage(), errDown) {
 				t.Errorf("%d calls, and waits of %v", calls, waits)
 			}
 			if err := errors.Join(b.Do(t.Context(), "", returning(nil)), b.Outage()); err != nil {

@@ -68,18 +68,19 @@ func Unauthorized(client *gophercloud.ServiceClient, err error) error {
 	return errclass.Retry(fmt.Errorf("the token was refused, even after a new login: %w", err), loginRetry)
 }
 
-// maxPages ends a list that never would.
-const maxPages = 1000
+// These end a list that never would, or that would fill the memory.
+const maxPages, maxItems = 1000, 50_000
 
 // List follows a pager, and returns the items under key. It refuses a reply without that list:
 // taking it for an empty one would report a deletion that never happened.
 func List[T any](ctx context.Context, pager pagination.Pager, key string) (all []T, err error) {
-	pages := 0
+	pages, total := 0, 0
 	err = pager.WithPageCreator(func(r pagination.PageResult) pagination.Page {
 		return strictPage{pagination.LinkedPageBase{PageResult: r}, key}
 	}).EachPage(ctx, func(_ context.Context, page pagination.Page) (bool, error) {
-		if pages++; pages > maxPages {
-			return false, fmt.Errorf("the list has over %d pages", maxPages)
+		listed, _ := page.GetBody().(map[string]any)[key].([]any) // IsEmpty has checked it.
+		if pages, total = pages+1, total+len(listed); pages > maxPages || total > maxItems {
+			return false, fmt.Errorf("the list has over %d pages or %d items", maxPages, maxItems)
 		}
 		var items []T
 		err := gophercloud.Result{Body: page.GetBody()}.ExtractIntoSlicePtr(&items, key)

@@ -142,13 +142,14 @@ func checkSupported(x *object, sent fields) error {
 	}
 	vip, _ := netip.ParseAddr(x.root.fields.text("vip_address"))
 	address, _ := netip.ParseAddr(sent.text("address"))
+	ranges, _ := sent["allowed_cidrs"].([]any)
 	switch protocol, algorithm := sent.text("protocol"), sent.text("lb_algorithm"); {
 	case x.root.fields.text("provider") != "ovn":
 	case protocol != "" && !slices.Contains([]string{"TCP", "UDP", "SCTP"}, protocol):
 		return unsupported("OVN provider does not support " + protocol + " protocol")
 	case algorithm != "" && algorithm != "SOURCE_IP_PORT":
 		return unsupported("OVN provider does not support " + algorithm + " algorithm")
-	case sent["allowed_cidrs"] != nil:
+	case len(ranges) > 0:
 		return unsupported("OVN provider does not support allowed_cidrs option")
 	case address.IsValid() && sent.text("subnet_id") == "" && !netip.PrefixFrom(vip, 24).Contains(address):
 		return unsupported("Subnet is required for a member outside the subnet of the load balancer")

@@ -51,6 +51,7 @@ type Owner struct {
 
 	mu         sync.Mutex
 	unanswered map[string]time.Time // by key, when a create ended without an answer
+	unlisted   sync.Map             // by key, the id of one that was created and has not been listed
 }
 
 // NewOwner checks cfg and returns an owner, whose deletions take their turns in waiter. It makes
@@ -82,11 +83,36 @@ func (o *Owner) List(ctx context.Context, key string) ([]loadbalancers.LoadBalan
 		return nil, err
 	}
 	lbs, err := o.list(ctx, mark)
+	if len(lbs) > 0 {
+		o.unlisted.Delete(key)
+	} else if err == nil {
+		return o.readUnlisted(ctx, key)
+	}
 	rank := map[bool]int{true: 1}
 	slices.SortFunc(lbs, func(x, y loadBalancer) int {
 		return cmp.Or(rank[deleting(x)]-rank[deleting(y)], x.CreatedAt.Compare(y.CreatedAt), cmp.Compare(x.ID, y.ID))
 	})
 	return lbs, err
+}
+
+// readUnlisted keeps a list that is behind, or hides a load balancer, from causing another create.
+func (o *Owner) readUnlisted(ctx context.Context, key string) ([]loadBalancer, error) {
+	stored, _ := o.unlisted.Load(key)
+	id, ok := stored.(string)
+	if !ok {
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, o.cfg.CallTimeout)
+	defer cancel()
+	switch lb, err := loadbalancers.Get(ctx, o.provider.client, id).Extract(); {
+	case gone(err), lb != nil && stateOf(lb.ProvisioningStatus) == lbwait.StateGone:
+		o.unlisted.Delete(key)
+		return nil, nil
+	case err != nil || lb == nil:
+		return nil, fmt.Errorf("the load balancer %s was created, is not listed, and cannot be read: %w", id, cmp.Or(o.provider.explain(err), errors.New("the reply is empty")))
+	default:
+		return []loadBalancer{*lb}, nil
+	}
 }
 
 // Keys returns the keys that have a load balancer, sorted. Give them to a queue's ExtraResync:
@@ -159,8 +185,12 @@ func (o *Owner) create(ctx context.Context, key string, opts loadbalancers.Creat
 	opts.ProjectID = o.cfg.Project
 	opts.Description, _ = fipalloc.Mark{Owner: o.cfg.Name, Key: key}.Encode() // List has checked it.
 	limited, cancel := context.WithTimeout(ctx, o.cfg.CallTimeout)
-	createErr := loadbalancers.Create(limited, openstackutil.Once(o.provider.client), opts).Err
-	cancel()
+	created, createErr := loadbalancers.Create(limited, openstackutil.Once(o.provider.client), opts).Extract()
+	if cancel(); createErr == nil && created != nil {
+		if id, err := openstackutil.ID(created.ID); err == nil {
+			o.unlisted.Store(key, id)
+		}
+	}
 
 	lbs, err := o.List(ctx, key) // Even a create that failed may have happened.
 	if len(lbs) > 0 {

@@ -172,6 +172,30 @@ func TestOwnerDeletesNothingOfAnothers(t *testing.T) {
 	}
 }
 
+// hiding lists only what another project has.
+type hiding struct{ *lbwaittest.Octavia }
+
+func (h hiding) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r = r.Clone(r.Context()); r.Method == http.MethodGet {
+		r.URL.RawQuery = "project_id=another"
+	}
+	return h.Octavia.RoundTrip(r)
+}
+
+func TestLoadBalancerThatIsNotListedIsNotCreatedAgain(t *testing.T) {
+	cloud := &lbwaittest.Octavia{}
+	r, plain := newReplica(clientOf(hiding{cloud}), "us"), newReplica(clientOf(cloud), "us")
+	for range 3 {
+		if _, err := r.ensure("key"); err != nil || plain.count("keelson.v1:us:key") != 1 {
+			t.Fatalf("%v, after %d writes", err, cloud.Writes())
+		}
+	}
+	first, second := r.Release(t.Context(), "key"), r.Release(t.Context(), "key")
+	if !errors.Is(first, lbwait.ErrPending) || second != nil || plain.count("keelson.v1:us:key") != 0 {
+		t.Errorf("got %v, and then %v", first, second)
+	}
+}
+
 func TestReplyWithoutAListIsNotAnEmptyList(t *testing.T) {
 	for _, body := range []string{`{}`, `null`, `[]`, `{"loadbalancers": null}`, `{"loadbalancers": {}}`, `{"error": []}`, `<html>`} {
 		client, stop := answering(http.StatusOK, body)

@@ -116,7 +116,9 @@ func (p *planner) updateListener(port Port, l listeners.Listener) {
 	} else if !changes.Empty() {
 		add(&p.listeners, l.ID, update, "change who may use port %v: %v", port, changes)
 	} else if broken(l.ProvisioningStatus) {
-		add(&p.listeners, l.ID, update, "repair the listener on port %v", port)
+		add(&p.listeners, l.ID, func(ctx context.Context) error {
+			return listeners.Update(ctx, p.api, l.ID, listeners.UpdateOpts{Name: &l.Name}).Err
+		}, "repair the listener on port %v", port)
 	}
 }
 

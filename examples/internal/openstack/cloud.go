@@ -102,9 +102,9 @@ func logIn(ctx context.Context, cloudName string, fence Fence) (*Cloud, error) {
 	if c.Project == "" {
 		return nil, errors.New("the login is not scoped to a project of Keystone v3")
 	}
-	find := func(name, key string, inCatalog func(*gophercloud.ProviderClient, gophercloud.EndpointOpts) (*gophercloud.ServiceClient, error)) (*gophercloud.ServiceClient, error) {
-		if override := s.text(key); override != "" {
-			return clientAt(provider, key, override)
+	find := func(name, service string, inCatalog func(*gophercloud.ProviderClient, gophercloud.EndpointOpts) (*gophercloud.ServiceClient, error)) (*gophercloud.ServiceClient, error) {
+		if override := s.endpoint(service); override != "" {
+			return clientAt(provider, service+"_endpoint_override", override)
 		}
 		client, err := inCatalog(provider, endpoints)
 		if err != nil {
@@ -112,10 +112,10 @@ func logIn(ctx context.Context, cloudName string, fence Fence) (*Cloud, error) {
 		}
 		return client, nil
 	}
-	if c.LoadBalancer, err = find("Octavia", "load_balancer_endpoint_override", openstack.NewLoadBalancerV2); err != nil {
+	if c.LoadBalancer, err = find("Octavia", "load_balancer", openstack.NewLoadBalancerV2); err != nil {
 		return nil, err
 	}
-	c.Network, err = find("Neutron", "network_endpoint_override", openstack.NewNetworkV2)
+	c.Network, err = find("Neutron", "network", openstack.NewNetworkV2)
 	return c, err
 }
 

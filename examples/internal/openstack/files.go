@@ -1,7 +1,6 @@
 package openstack
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"sigs.k8s.io/yaml"
+	"go.yaml.in/yaml/v3"
 
 	"github.com/keelson/keelson/examples/internal/cli"
 )
@@ -27,11 +26,8 @@ func asSettings(value any) settings {
 }
 
 func (s settings) text(key string) string {
-	switch value := s[key].(type) {
-	case string, json.Number, bool:
-		return fmt.Sprint(value)
-	}
-	return ""
+	text, _ := s[key].(string)
+	return text
 }
 
 // overlay writes over s what other has, and goes into the mappings that both have.
@@ -87,7 +83,7 @@ func readEntry(name string) (settings, error) {
 }
 
 // readFirst reads the first of the files that openstacksdk looks for. With none, it returns nil.
-func readFirst(base, override string) (content settings, err error) {
+func readFirst(base, override string) (settings, error) {
 	home, _ := os.UserHomeDir() // Without one, nothing is found there.
 	config, _ := os.UserConfigDir()
 	paths := []string{override}
@@ -101,13 +97,38 @@ func readFirst(base, override string) (content settings, err error) {
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) && path != override {
 			continue
 		}
+		var document yaml.Node
+		var mapping map[string]any
 		if err == nil {
-			err = yaml.Unmarshal(text, &content, func(d *json.Decoder) *json.Decoder { d.UseNumber(); return d })
+			err = yaml.Unmarshal(text, &document)
+		}
+		if err == nil && !document.IsZero() {
+			keepText(&document)
+			err = document.Decode(&mapping)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("read %s: %w", path, err)
 		}
-		return content, nil
+		return mapping, nil
 	}
 	return nil, nil
+}
+
+// keepText makes every value a string as it was written, since a project named 08 is not the
+// project 8. Of two equal keys it keeps the last, as Python does.
+func keepText(n *yaml.Node) {
+	if n.Kind == yaml.ScalarNode && n.Tag != "!!null" && n.Tag != "!!merge" {
+		n.Tag = "!!str"
+	}
+	seen := map[string]bool{}
+	for i := len(n.Content) - 2; i >= 0 && n.Kind == yaml.MappingNode; i -= 2 {
+		key := n.Content[i].Value
+		if seen[key] {
+			n.Content = slices.Delete(n.Content, i, i+2)
+		}
+		seen[key] = true
+	}
+	for _, child := range n.Content {
+		keepText(child)
+	}
 }

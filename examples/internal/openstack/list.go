@@ -8,19 +8,20 @@ import (
 	"github.com/gophercloud/gophercloud/v2/pagination"
 )
 
-// maxPages ends a list that never would.
-const maxPages = 1000
+// These end a list that never would, or that would fill the memory.
+const maxPages, maxItems = 1000, 50_000
 
 // List follows pages, and keeps the items under key that are wanted, once each. The server's
 // filters are not enough: they ignore letter case, and Octavia drops them from the link to the
 // next page. A reply without the list is an error, and no empty list.
 func List[T any](ctx context.Context, pager pagination.Pager, key string, wanted func(T) (id string, ok bool)) (all []T, err error) {
-	seen, pages := map[string]bool{}, 0
+	seen, pages, total := map[string]bool{}, 0, 0
 	err = pager.WithPageCreator(func(r pagination.PageResult) pagination.Page {
 		return page{pagination.LinkedPageBase{PageResult: r}, key}
 	}).EachPage(ctx, func(_ context.Context, p pagination.Page) (bool, error) {
-		if pages++; pages > maxPages {
-			return false, fmt.Errorf("the list has over %d pages", maxPages)
+		listed, _ := p.GetBody().(map[string]any)[key].([]any) // IsEmpty has checked it.
+		if pages, total = pages+1, total+len(listed); pages > maxPages || total > maxItems {
+			return false, fmt.Errorf("the list has over %d pages or %d items", maxPages, maxItems)
 		}
 		var items []T
 		err := gophercloud.Result{Body: p.GetBody()}.ExtractIntoSlicePtr(&items, key)

@@ -24,10 +24,10 @@ import (
 var (
 	// For these, an entry's auth wins over a variable. For the others, it is the other way round.
 	scopeKeys = []string{"project_id", "project_name", "domain_id", "domain_name", "user_domain_id", "user_domain_name", "project_domain_id", "project_domain_name", "token"}
-	loginKeys = []string{"auth_url", "username", "user_id", "password", "trust_id", "system_scope",
+	loginKeys = []string{"auth_url", "username", "user_id", "password", "trust_id", "system_scope", "default_domain_id", "default_domain_name",
 		"application_credential_id", "application_credential_name", "application_credential_secret"}
 	// The command has flags for these too, so their variables count beside OS_CLOUD.
-	otherFlags = []string{"auth_type", "interface", "cacert", "cert", "key", "default_domain"}
+	otherFlags = []string{"auth_type", "interface", "cacert", "cert", "key", "default_domain", "identity_api_version"}
 
 	olderKeys = map[string]string{"project_id": "tenant_id", "project_name": "tenant_name", "token": "auth_token"}
 )
@@ -42,6 +42,8 @@ func readSettings(name string) (s settings, err error) {
 		}
 	}
 	switch {
+	case name == "envvars": // openstacksdk's name for all the variables.
+		s = maps.Clone(env)
 	case name != "":
 		if s, err = readEntry(name); err != nil {
 			return nil, err
@@ -49,7 +51,7 @@ func readSettings(name string) (s settings, err error) {
 	case env["auth_url"] == nil:
 		return nil, cli.Usagef("no cloud: set OS_CLOUD or OS_AUTH_URL, or give --octavia-url, --neutron-url and --project")
 	default:
-		s = maps.Clone(env)
+		s = settings{}
 	}
 	if err := s.chooseRegion(env.text("region_name")); err != nil {
 		return nil, err
@@ -116,6 +118,15 @@ func (s settings) authType() string {
 	return strings.ToLower(cmp.Or(s.text("auth_type"), s.text("auth_plugin")))
 }
 
+func (s settings) inRegion(url string) string {
+	return strings.ReplaceAll(url, "{region_name}", s.text("region_name"))
+}
+
+// endpoint returns the URL to use for a service instead of the catalog's, if there is one.
+func (s settings) endpoint(service string) string {
+	return s.inRegion(cmp.Or(s.text(service+"_endpoint_override"), s.text(service+"_endpoint")))
+}
+
 // credentials returns the auth of one entry for gophercloud.
 func (s settings) credentials() map[string]string {
 	nested, auth := asSettings(s["auth"]), map[string]string{}
@@ -125,13 +136,20 @@ func (s settings) credentials() map[string]string {
 	for _, key := range loginKeys {
 		auth[key] = cmp.Or(s.text(key), nested.text(key))
 	}
-	auth["auth_url"] = strings.ReplaceAll(auth["auth_url"], "{region_name}", s.text("region_name"))
+	auth["auth_url"] = s.inRegion(auth["auth_url"])
 
 	for _, owner := range []string{"user_", "project_"} {
 		id, name := auth[owner+"domain_id"], auth[owner+"domain_name"]
 		id, name = cmp.Or(id, auth["domain_id"]), cmp.Or(name, auth["domain_name"])
+		fallback := cmp.Or(s.text("default_domain"), "default")
+		if id+name == "" && s.text("identity_api_version") == "3" {
+			id = fallback
+		}
+		if !strings.HasPrefix(s.authType(), "v3") {
+			id, name = cmp.Or(id, auth["default_domain_id"]), cmp.Or(name, auth["default_domain_name"])
+		}
 		if id+name == "" {
-			id = cmp.Or(s.text("default_domain"), "default")
+			id = fallback
 		}
 		auth[owner+"domain_id"], auth[owner+"domain_name"] = id, name
 	}
@@ -140,7 +158,9 @@ func (s settings) credentials() map[string]string {
 			delete(auth, key)
 		}
 	}
-	drop("domain_id", "domain_name")
+	if drop("domain_id", "domain_name", "default_domain_id", "default_domain_name"); auth["project_id"]+auth["project_name"] != "" {
+		drop("system_scope")
+	}
 	// Keystone takes an id before a name, and gophercloud refuses both.
 	for _, kind := range []string{"project_", "user_domain_", "project_domain_", "application_credential_"} {
 		if auth[kind+"id"] != "" {
@@ -177,4 +197,6 @@ func (s settings) parse() (gophercloud.AuthOptions, gophercloud.EndpointOpts, *t
 		clouds.WithRegion(s.text("region_name")), clouds.WithEndpointType(access))
 }
 
-func isTrue(text string) bool { return strings.EqualFold(text, "true") }
+func isTrue(text string) bool {
+	return slices.Contains([]string{"true", "yes", "on"}, strings.ToLower(text))
+}

@@ -323,6 +323,8 @@ func TestRepliesThatAreNoListOrTooLargeAreRefused(t *testing.T) {
 		answer(list, strings.NewReader("{}"))
 		f.run(command, 1, "no list of "+list)
 	}
+	answer("loadbalancers", strings.NewReader(`{"loadbalancers": [`+strings.Repeat("{},", 50_000)+"{}]}"))
+	f.run("delete", 1, "50000 items")
 	answer("loadbalancers", rand.Reader) // It never ends.
 	f.run("delete", 1, "over the limit of 16 MiB")
 	f.wantWrites(0)

@@ -212,6 +212,16 @@ func TestNamedAddressReplacesOursOnlyOnceItIsAttached(t *testing.T) {
 	}
 }
 
+func TestEnsureReturnsTheSameAfterAMove(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	port := f.port()
+	f.mustEnsure("key", "")
+	if moved, again := f.mustEnsure("key", port), f.mustEnsure("key", port); moved != again {
+		t.Errorf("%+v became %+v", moved, again)
+	}
+}
+
 func TestPortWithTwoFixedAddressesHoldsOneForEach(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
@@ -260,6 +270,13 @@ func TestProjectThatMayNotListLeavesNoAddress(t *testing.T) {
 	for range 4 {
 		ensure()
 	}
+	f.onWrite(http.MethodGet, "quotas", func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+		w.WriteHeader(http.StatusServiceUnavailable)
+	})
+	if _, err := f.ensure("key", "EXTERNAL_NETWORK_ID", ""); !strings.Contains(fmt.Sprint(err), "read the quota") {
+		t.Errorf("while the quota cannot be read: %v", err)
+	}
+	f.interceptWith(nil)
 	wantLeft(1)
 	f.run("delete", 1, "get_floatingip")
 }

@@ -44,10 +44,10 @@ func (c *catalog) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	w.Header().Set("Content-Type", "application/json")
-	switch root, rest, _ := strings.Cut(strings.Trim(r.URL.Path, "/"), "/"); {
-	case rest == "v3":
+	switch root, rest, _ := strings.Cut(strings.Trim(r.URL.Path, "/"), "/"); rest {
+	case "v3":
 		fmt.Fprintf(w, `{"version": {"id": "v3.14", "status": "stable", "links": [{"rel": "self", "href": "http://%s/%s/v3/"}]}}`, r.Host, root)
-	case rest == "v3/auth/tokens":
+	case "v3/auth/tokens":
 		var sent struct {
 			Auth struct {
 				Identity struct {
@@ -72,7 +72,7 @@ func (c *catalog) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(map[bool]int{true: http.StatusCreated, false: http.StatusOK}[r.Method == http.MethodPost])
 		fmt.Fprintf(w, `{"token": {"expires_at": "2100-01-01T00:00:00Z", "user": {"id": "u"}, "project": {"id": "p"}, "catalog": [
 			{"type": "network", "endpoints": [%s]}, {"type": "load-balancer", "endpoints": [%[1]s]}]}}`, strings.Join(endpoints, ","))
-	case rest == "":
+	case "":
 		fmt.Fprintf(w, `{"versions": [{"id": "v2.0", "status": "CURRENT", "links": [{"rel": "self", "href": "http://%s/%s/v2.0/"}]}]}`, r.Host, root)
 	default:
 		if strings.HasSuffix(rest, "floatingips") {
@@ -126,12 +126,22 @@ func TestSettingsAreReadAsTheOpenStackCommandDoes(t *testing.T) {
 		"an entry without auth":   {entry: "region_name: one", want: "refused"},
 		"credentials beside auth": {entry: entryAuth + ", project_id: flat", want: "[id flat ]"},
 		"one domain for both":     {entry: "auth: {auth_url: URL/a/v3, username: user, password: word, project_name: entry, domain_name: both}", want: "name entry  (name both"},
-		"an endpoint override":    {entry: entry + ", network_endpoint_override: URL/elsewhere/", want: "in elsewhere"},
+		"an endpoint override":    {entry: entry + ", region_name: two, network_endpoint: 'URL/own-{region_name}/'", want: "in own-two"},
+		"default_domain_id":       {entry: "auth: {auth_url: URL/a/v3, username: user, password: word, project_name: p, default_domain_id: other}", want: "name p  (id other )"},
+		"OS_DEFAULT_DOMAIN_NAME":  {env: "OS_AUTH_URL=URL/a/v3 OS_USERNAME=user OS_PASSWORD=word OS_PROJECT_NAME=p OS_DEFAULT_DOMAIN_NAME=other", want: "name p  (name other"},
+		"names like numbers": {
+			entry: "auth: {auth_url: URL/a/v3, username: n, password: 12e34, user_domain_id: 12345678901234567890123456789012, project_name: x, project_name: 08, project_domain_name: 1.0}",
+			want:  "name 08  (name 1.0",
+		},
+		"variables that it ignores": {
+			env: openrc + "OS_PROJECT_ID=new OS_SYSTEM_SCOPE=all OS_ENDPOINT_TYPE=internalURL OS_NETWORK_ENDPOINT_OVERRIDE=URL/elsewhere/", want: "[id new ] or domain [], in one-public",
+		},
+		"the cloud envvars": {env: openrc + "OS_CLOUD=envvars OS_PROJECT_ID=new OS_REGION_NAME=two", want: "in two-public"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c, dir := &catalog{}, t.TempDir()
 			expand := strings.NewReplacer("URL/", apptest.Serve(t, c).URL+"/").Replace
-			env := append(strings.Fields(expand(test.env)), "HOME="+dir)
+			env := append(strings.Fields(expand(test.env)), "HOME="+dir, "GORACE=atexit_sleep_ms=0")
 			if test.entry != "" {
 				env = append(env, "OS_CLOUD=test")
 				for file, text := range map[string]string{"clouds.yaml": test.entry, "secure.yaml": test.secure} {
@@ -139,7 +149,7 @@ func TestSettingsAreReadAsTheOpenStackCommandDoes(t *testing.T) {
 				}
 			}
 			run := func(cmd *exec.Cmd) (string, string) {
-				cmd.Env, cmd.Dir = append(env, "GORACE=atexit_sleep_ms=0"), dir
+				cmd.Env, cmd.Dir = env, dir
 				return c.outcome(cmd)
 			}
 			want, theirOutput := run(exec.CommandContext(t.Context(), reference, "floating", "ip", "list"))
