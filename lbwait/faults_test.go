@@ -68,7 +68,7 @@ func TestSickLoadBalancersDoNotSlowTheRest(t *testing.T) {
 				if blip {
 					cloud.Fail(errDown)
 					time.AfterFunc(100*time.Millisecond, func() { cloud.Fail(nil) })
-					limit += 15 * time.Second
+					limit += 5 * time.Second
 				}
 				err := w.Mutate(context.Background(), id, func(ctx context.Context) error { return cloud.Change(ctx, id, takes) })
 				if took := time.Since(start); err != nil || took > limit {

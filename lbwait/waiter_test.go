@@ -242,6 +242,7 @@ func TestWaitRidesOutAnOutageWithoutHammering(t *testing.T) {
 		f.cloud.Fail(errDown)
 		call := testenv.Go(t, func(ctx context.Context) error { return f.Wait(ctx, f.id) })
 		time.Sleep(5 * time.Minute)
+		_ = f.Check(t.Context(), f.id) // This one may be the breaker's trial.
 		err := f.Check(t.Context(), f.id)
 		if _, ok := errclass.RetryAfter(err); !ok || !errors.Is(err, lbwait.ErrUnavailable) || !errors.Is(f.Status().Err, errDown) {
 			t.Errorf("in the outage: %v, %+v", err, f.Status())

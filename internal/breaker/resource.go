@@ -61,8 +61,12 @@ func (b *Breaker) recordResource(resource string, verdict error) {
 		b.lastFailed = ""
 		for name, other := range b.failing {
 			other.alone, other.counted = other.alone || !recovered, false
-			if now.Sub(other.last) > forgetAfter || !other.alone {
+			switch {
+			case now.Sub(other.last) > forgetAfter:
 				delete(b.failing, name)
+			case !other.alone:
+				// It is free to go. It keeps its rank, so that if it is sick it takes no turn from the healthy.
+				other.failures, other.until = other.rank(), time.Time{}
 			}
 		}
 	default:
