@@ -36,9 +36,10 @@ const (
 // known to be terminating. Only orphans are braked. If too many leases have them at once, they
 // are held until they are wanted again or released. Fewer are deleted at a limited rate.
 type brake struct {
-	provider string
-	limit    int
-	log      *slog.Logger
+	provider  string
+	namespace string // of the ProviderLeasedIPs
+	limit     int
+	log       *slog.Logger
 
 	mu      sync.Mutex
 	noticed map[types.UID]time.Time // when each orphan first came up for deletion
@@ -53,9 +54,9 @@ type brake struct {
 	orphans   []*corev1.Service
 }
 
-func newBrake(provider string, limit int, log *slog.Logger) *brake {
+func newBrake(provider, namespace string, limit int, log *slog.Logger) *brake {
 	return &brake{
-		provider: provider, limit: limit, log: log,
+		provider: provider, namespace: namespace, limit: limit, log: log,
 		noticed: map[types.UID]time.Time{}, ending: map[string]bool{}, spent: map[string]time.Time{}, held: map[types.UID]bool{},
 	}
 }
@@ -65,14 +66,17 @@ type heldError struct{ recheck time.Duration }
 
 func (heldError) Error() string { return "the brake on mass deletion holds it" }
 
-func (v view) isOrphan(provider string, s *corev1.Service) bool {
-	return s.DeletionTimestamp == nil && s.Annotations[annotationAllowDeletion] != "true" && managed(s) && !v.wanted(s) && ownedBy(provider, s) &&
+func (b *brake) isOrphan(v view, s *corev1.Service) bool {
+	if named := v.claim(cache.NewObjectName(b.namespace, claimName(s))); named != nil && named.err != nil {
+		return false // It is never deleted, so it must not count against those that should be.
+	}
+	return s.DeletionTimestamp == nil && s.Annotations[annotationAllowDeletion] != "true" && !v.wanted(s) && ownedBy(b.provider, s) &&
 		!slices.ContainsFunc(v.claimsBy(byKey, sharingKey(s)), func(c *claim) bool { return listensAs(s, c) })
 }
 
 // admit returns nil if s, which nothing asks for, may be deleted now.
 func (b *brake) admit(ctx context.Context, r *reconciler, s *corev1.Service) error {
-	if b == nil || !r.isOrphan(b.provider, s) {
+	if b == nil || !b.isOrphan(r.view, s) {
 		return nil
 	}
 	ending, now := r.cluster.ending(ctx, s.Namespace), r.now()
@@ -136,7 +140,7 @@ func (b *brake) count(v view, now time.Time) {
 		if !managed(s) || !ownedBy(b.provider, s) {
 			continue
 		}
-		if ours[s.Namespace] = true; v.isOrphan(b.provider, s) {
+		if ours[s.Namespace] = true; b.isOrphan(v, s) {
 			if uids[s.UID], namespaces[s.Namespace] = true, true; !b.ending[s.Namespace] {
 				b.orphans = append(b.orphans, s)
 			}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -35,7 +36,7 @@ func newEstate(leases, limit int) *estate {
 	e := &estate{time: time.Now()}
 	e.reconciler = &reconciler{now: func() time.Time { return e.time }, cluster: e, provider: provider, pool: defaultPool, namespace: "lease", view: view{
 		claims: cache.NewIndexer(cache.MetaNamespaceKeyFunc, claimIndexes), services: cache.NewIndexer(cache.MetaNamespaceKeyFunc, serviceIndexes),
-	}, brake: newBrake(provider, limit, testenv.Quiet)}
+	}, brake: newBrake(provider, "lease", limit, testenv.Quiet)}
 	for i := range leases {
 		end := web(leaseNumber(uint64(i+1)), fmt.Sprint("e", i), 80)
 		s := end.original()
@@ -109,6 +110,25 @@ func TestClaimsThatVanishTogetherLoseNoServiceAndSlowOnesFew(t *testing.T) {
 		}
 		if e.pass(t, time.Hour); len(e.deleted) > 0 {
 			t.Fatalf("%d were deleted during the restore", len(e.deleted))
+		}
+	})
+}
+
+func TestInvalidClaimsDoNotEngageTheBrake(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		invalid := rapid.IntRange(1, 6).Draw(t, "invalid")
+		e := newEstate(invalid+1, 3)
+		for i := range invalid {
+			c := e.claimOf(i)
+			c.err = errors.New("garbled")
+			_ = e.claims.Update(c)
+		}
+		e.withdraw(invalid)
+		for range 2 {
+			e.pass(t, brakeDelay)
+		}
+		if len(e.deleted) != 1 {
+			t.Fatalf("%d were deleted", len(e.deleted))
 		}
 	})
 }

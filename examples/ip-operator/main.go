@@ -99,7 +99,7 @@ func newApp(cmd *cli.Command, o *options) (a *app, err error) {
 	}
 	a.usageReader = newUsageReader(o, a.dynamic, a.op, a.log)
 	if o.maxDeletions > 0 {
-		a.brake = newBrake(o.provider, o.maxDeletions, a.log)
+		a.brake = newBrake(o.provider, o.manifestNamespace, o.maxDeletions, a.log)
 	}
 	a.op.Registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "ip_operator_held_services", Help: "Services that nothing asks for, and that the brake on mass deletion keeps.",
