@@ -108,7 +108,8 @@ func TestAnAssignThatWaitedIsDroppedIfNoLongerWanted(t *testing.T) {
 			var asked atomic.Bool
 			changed := make(chan struct{})
 			w.Intercept(func(r *http.Request) fakehcloud.Fault {
-				if assigns := w.assigns(ip); r.Method != http.MethodPost || !strings.Contains(assigns[len(assigns)-1].Body, fmt.Sprint(w.servers[nodeA])) {
+				if assigns := w.assigns(ip); !strings.HasSuffix(r.URL.Path, fmt.Sprintf("/%d/actions/assign", ip)) ||
+					!strings.Contains(assigns[len(assigns)-1].Body, fmt.Sprint(w.servers[nodeA])) {
 					return fakehcloud.Fault{}
 				}
 				asked.Store(true)
