@@ -225,7 +225,8 @@ func (b *backlog[K]) take(j *job[K], now func() instant) bool {
 		}
 	}
 	b.active++
-	*j = job[K]{entry: e, lane: e.lane, ready: e.due, attempts: e.attempts, stale: stale}
+	// A literal would be built on the stack and copied, which stalls until earlier stores have landed.
+	j.entry, j.lane, j.ready, j.attempts, j.stale = e, e.lane, e.due, e.attempts, stale
 	e.state, e.due, e.lane = active, never, resyncLane
 	return true
 }

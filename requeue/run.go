@@ -15,8 +15,11 @@ import (
 
 const (
 	batchSize  = 256 // keys moved per hold of the lock, so that adds never wait long
-	maxYields  = 16
 	trimPeriod = 10 * time.Second
+
+	maxLockTries = 16
+	lockPause    = 50 * time.Microsecond // the longest between two of those
+	maxYields    = 16                    // in one pause
 )
 
 // A run is one call of Run. Nothing outlives it, which is how the queue empties.
@@ -204,13 +207,18 @@ func (r *run[K]) lock() bool {
 }
 
 // lockYielding is lock for a worker. If that spun, the backlog would move between processors
-// with every key. Yielding first lets the holder get through several, and saves a fifth.
+// with every key, which is slow where they share no cache. Yielding first lets the holder get
+// through many.
 func (r *run[K]) lockYielding() bool {
-	for range maxYields {
+	for range maxLockTries {
 		if r.mu.TryLock() {
 			return r.stillOpen()
 		}
-		runtime.Gosched()
+		// On a busy machine one yield takes long enough, and in simulated time none takes any.
+		until := r.now().add(lockPause)
+		for n := 0; n < maxYields && r.now() < until; n++ {
+			runtime.Gosched()
+		}
 	}
 	return r.lock()
 }

@@ -42,6 +42,10 @@ func (t *table[K]) get(key K, hash uint32) *entry[K] {
 
 // getOrCreate returns the entry for key, which is unscheduled if it is new.
 func (t *table[K]) getOrCreate(key K, hash uint32) *entry[K] {
+	var nextFree *entry[K]
+	if t.free != nil {
+		nextFree = t.free.chain // Read early, so that this cache miss overlaps the bucket's.
+	}
 	if e := t.get(key, hash); e != nil {
 		return e
 	}
@@ -52,7 +56,7 @@ func (t *table[K]) getOrCreate(key K, hash uint32) *entry[K] {
 	if e == nil {
 		e = new(entry[K])
 	}
-	t.free = e.chain
+	t.free = nextFree
 	e.key, e.hash = key, hash
 	t.link(e)
 	t.len++
