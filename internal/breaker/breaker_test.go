@@ -124,3 +124,30 @@ func TestNoCallIsMadeInAnExpiredTerm(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestSickResourcesTakeNoTurnFromAHealthyOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBreaker(func(error) {})
+		askSick := func() {
+			for _, sick := range []string{"a", "b", "c", "d", "e", "f", "g", "h"} {
+				_ = b.Do(t.Context(), sick, returning(errDown))
+			}
+		}
+		for range 60 {
+			askSick()
+			time.Sleep(time.Second)
+		}
+		// The second round follows a recovery, which must not make the breaker forget the sick.
+		for round := range 2 {
+			if askSick(); b.Outage() == nil {
+				t.Fatalf("round %d: the breaker is closed", round)
+			}
+			for _, want := range []error{errDown, nil} {
+				askSick()
+				if err := b.Do(t.Context(), "healthy", returning(want)); !errors.Is(err, want) {
+					t.Fatalf("round %d: got %v, want %v", round, err, want)
+				}
+			}
+		}
+	})
+}
