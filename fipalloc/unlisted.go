@@ -36,7 +36,7 @@ func (e *ensureCall) awaitListed(ctx context.Context, created IP) error {
 	if err := e.list(ctx); err != nil || len(e.ours) > 0 {
 		return err
 	}
-	//mutant:false An address that cannot be listed is not left behind.
+	//mutant:skip An address that cannot be listed is not left behind.
 	if err := e.deleteUnlisted(ctx, e.key); err != nil {
 		return err
 	}

@@ -351,3 +351,28 @@ func TestChangeWaitsForOneThatIsInFlight(t *testing.T) {
 		f.want(t, errors.Join(err, first.Wait()), nil, 2)
 	})
 }
+
+// blocked is a provider that knows why no busy refusal will pass.
+type blocked struct {
+	lbwait.Provider
+	cause error
+}
+
+func (p blocked) Blocked(context.Context, error) error { return p.cause }
+
+func TestRefusalThatWaitingCannotEndIsReturnedAtOnce(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fixture) {
+		cause := errors.New("a pool is in ERROR")
+		w, err := lbwait.New(blocked{f.cloud, cause}, lbwait.Config{Logger: testenv.Quiet})
+		if err != nil {
+			t.Fatal(err)
+		}
+		err = w.Mutate(t.Context(), f.id, func(ctx context.Context) error {
+			_ = f.cloud.Change(ctx, f.id, time.Minute) // So that the next is refused as busy.
+			return f.change(0)(ctx)
+		})
+		if !errors.Is(err, cause) || f.writes != 1 || time.Since(f.start) != 0 {
+			t.Errorf("got %v, after %d writes and %v", err, f.writes, time.Since(f.start))
+		}
+	})
+}
