@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -12,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
@@ -119,9 +119,10 @@ func TestInvalidClaimsDoNotEngageTheBrake(t *testing.T) {
 		invalid := rapid.IntRange(1, 6).Draw(t, "invalid")
 		e := newEstate(invalid+1, 3)
 		for i := range invalid {
-			c := e.claimOf(i)
-			c.err = errors.New("garbled")
-			_ = e.claims.Update(c)
+			object := e.endpoints[i].object()
+			object.SetNamespace("lease")
+			unstructured.RemoveNestedField(object.Object, "spec", "sharing_key") // So only its name ties it to its Service.
+			_ = e.claims.Update(parseClaim(object))
 		}
 		e.withdraw(invalid)
 		for range 2 {
