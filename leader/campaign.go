@@ -22,13 +22,15 @@ type campaign struct {
 	*Elector
 	requests
 	observers
-	watcher *watcher
-	working atomic.Bool // a term's work is running
+	watcher  *watcher
+	takeover *takeover
+	working  atomic.Bool // a term's work is running
 }
 
 func newCampaign(e *Elector) *campaign {
 	c := &campaign{Elector: e, requests: requests{stale: true}, observers: newObservers(e)}
 	c.watcher = newWatcher(e, c.log, c.reportStuck)
+	c.takeover = newTakeover(e, c.log, c.reportStuck)
 	return c
 }
 
@@ -52,6 +54,11 @@ func (c *campaign) acquire(ctx context.Context) *term {
 		if next.action == actRead {
 			c.read(ctx)
 			continue
+		}
+		if next.action == actAcquire {
+			if c.takeover.awaitAnnouncement(ctx); termcheck.Err(ctx) != nil {
+				break
+			}
 		}
 		if err := c.perform(writeCtx, next.action); err != nil || next.action != actAcquire {
 			continue
@@ -141,6 +148,8 @@ func (c *campaign) wait(ctx context.Context, t time.Time) (due bool) {
 			if changed := c.observeEvent(r); changed {
 				return false
 			}
+		case c.view.ended = <-c.takeover.ended:
+			return false
 		case <-timer.C:
 			return ctx.Err() == nil // If both were ready, select chose at random.
 		}
@@ -155,7 +164,9 @@ func (c *campaign) perform(ctx context.Context, a action) error {
 		return c.write(ctx, c.client.create, created(c.cfg.Namespace, c.cfg.Name, c.identity, seconds, time.Now()))
 	case actAcquire:
 		c.view.claim()
-		return c.write(ctx, c.client.update, c.view.acquired(c.identity, seconds, time.Now()))
+		lease := c.view.acquired(c.identity, seconds, time.Now())
+		setHolderPod(lease, c.announcement.process.Load())
+		return c.write(ctx, c.client.update, lease)
 	case actRenew:
 		return c.renew(ctx)
 	case actRelease:
@@ -196,10 +207,19 @@ func (c *campaign) read(ctx context.Context) {
 	}
 	c.stale = false
 	c.observeReply(r)
+	//mutant:false A silent watch on the holder's Pod is replaced.
+	if time.Since(c.view.changed) >= c.cfg.renewalOverdue() {
+		c.takeover.refresh()
+	}
 }
 
 func (c *campaign) renew(ctx context.Context) error {
-	err := c.write(ctx, c.client.update, c.view.renewed(c.cfg.publishedSeconds(), time.Now()))
+	lease := c.view.renewed(c.cfg.publishedSeconds(), time.Now())
+	//mutant:false A crash does not cut the hold of a restored Lease short.
+	if c.view.holding(time.Now()) {
+		setHolderPod(lease, nil) // A restored Lease may have it from an earlier term of ours.
+	}
+	err := c.write(ctx, c.client.update, lease)
 	//mutant:false An acknowledged renewal extends the term.
 	if t := c.term.Load(); t != nil && err == nil {
 		t.extend(c.wrote.Add(c.cfg.RenewDeadline))
@@ -303,5 +323,6 @@ func (c *campaign) observe(r record) {
 		}
 	}
 	c.claimed = c.claimed || c.view.ours()
+	c.takeover.follow(c.view.rival())
 	c.announce(before)
 }

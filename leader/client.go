@@ -99,18 +99,27 @@ func (c *client) sendUpdate(ctx context.Context, conn *connection, lease *coordi
 	return r, c.explain("update", err)
 }
 
-// watch starts from whatever the server has cached: that is never too old to
-// resume from, and the elector orders what it receives by version anyway.
-func (c *client) watch(ctx context.Context, lifetime time.Duration) (watch.Interface, error) {
-	open := func(ctx context.Context) (watch.Interface, error) {
-		return c.current.Load().leases.Watch(ctx, metav1.ListOptions{
-			FieldSelector:   fields.OneTermEqualSelector("metadata.name", c.cfg.Name).String(),
-			ResourceVersion: "0",
-			TimeoutSeconds:  pointerTo(int64(lifetime / time.Second)),
-		})
-	}
-	w, err := unlessStuck(c.cfg, func() (watch.Interface, error) { return withRetryAfter(ctx, open) })
+func (c *client) watch(ctx context.Context, cancel context.CancelFunc) (watch.Interface, error) {
+	w, err := c.watchOne(ctx, cancel, c.cfg.Name, c.current.Load().leases.Watch)
 	return w, c.explain("watch", err)
+}
+
+// watchOne opens a watch on the named object, and cancels ctx if that takes too long.
+// It starts from whatever the server has cached: that is never too old to resume from, and
+// nothing that reads it depends on its first event being new.
+func (c *client) watchOne(
+	ctx context.Context, cancel context.CancelFunc, name string, open func(context.Context, metav1.ListOptions) (watch.Interface, error),
+) (watch.Interface, error) {
+	defer time.AfterFunc(c.cfg.requestTimeout(), cancel).Stop()
+	return unlessStuck(c.cfg, func() (watch.Interface, error) {
+		return withRetryAfter(ctx, func(ctx context.Context) (watch.Interface, error) {
+			return open(ctx, metav1.ListOptions{
+				FieldSelector:   fields.OneTermEqualSelector("metadata.name", name).String(),
+				ResourceVersion: "0",
+				TimeoutSeconds:  pointerTo(int64(watchLifetime / time.Second)),
+			})
+		})
+	})
 }
 
 // explain names the request that failed, and the RBAC rule if that is what it lacks.

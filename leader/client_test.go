@@ -117,7 +117,7 @@ func TestConnectionThatTimedOutIsNotReused(t *testing.T) {
 func TestWatchIsOnTheOneLease(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newElector(t, Config{Client: leadertest.NewServer().Client()}).client
-		events, err := c.watch(t.Context(), time.Minute)
+		events, err := c.watch(t.Context(), func() {})
 		if err != nil {
 			t.Fatal(err)
 		}

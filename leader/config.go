@@ -47,6 +47,15 @@ type Config struct {
 	// host name. A random suffix is always added, so it need not be unique.
 	Identity string
 
+	// Pod is the name of this process's Pod, from the downward API. It turns on crash
+	// takeover: among replicas that set it, a standby leads as soon as the kubelet
+	// reports that the leader's container has exited, without waiting for the Lease
+	// to expire. Letter case and surrounding space are ignored.
+	//
+	// The elector then appends a line to the container's termination log, and needs
+	// the verbs get and watch on Pods. Without them it warns once, and works as before.
+	Pod string
+
 	// LeaseDuration is how long others wait after the last renewal before they
 	// take over. It must exceed RenewDeadline, and the difference is the time
 	// that work has to stop: under RetryPeriod, New warns. The default is 15s.
@@ -98,7 +107,7 @@ func (c *Config) complete() error {
 	}
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	c.StopTimeout = cmp.Or(c.StopTimeout, task.DefaultStopTimeout)
-	return cmp.Or(c.completeLease(), c.completeIdentity(), c.completeTimings())
+	return cmp.Or(c.completeLease(), c.completeIdentity(), c.completePod(), c.completeTimings())
 }
 
 func (c *Config) completeLease() error {
@@ -144,6 +153,24 @@ func (c *Config) completeIdentity() error {
 	return nil
 }
 
+func (c *Config) completePod() error {
+	c.Pod = strings.ToLower(strings.TrimSpace(c.Pod))
+	if problems := validation.IsDNS1123Subdomain(c.Pod); c.Pod != "" && len(problems) > 0 {
+		return fmt.Errorf("Config.Pod %q: %s", c.Pod, problems[0])
+	}
+	return nil
+}
+
+// podNamespace returns the namespace of Pod. That is the Lease's, unless the service
+// account says otherwise.
+func (c *Config) podNamespace() string {
+	if c.Pod == "" || c.Client != nil {
+		return c.Namespace
+	}
+	own, _ := os.ReadFile(podNamespaceFile) // The Pod may have no token mounted.
+	return cmp.Or(strings.TrimSpace(string(own)), c.Namespace)
+}
+
 func (c *Config) completeTimings() error {
 	c.LeaseDuration = cmp.Or(c.LeaseDuration, 15*time.Second)
 	c.RenewDeadline = cmp.Or(c.RenewDeadline, 10*time.Second)
@@ -176,6 +203,9 @@ func (c *Config) warnOfThinMargins(log *slog.Logger) {
 
 // renewInterval is the time from one write to the renewal that follows it.
 func (c *Config) renewInterval() time.Duration { return min(c.RetryPeriod, c.RenewDeadline/2) }
+
+// renewalOverdue is how long after one renewal a standby expects to have seen the next.
+func (c *Config) renewalOverdue() time.Duration { return c.RetryPeriod * 3 / 2 }
 
 // requestTimeout is what is left of a term when a renewal falls due.
 func (c *Config) requestTimeout() time.Duration { return c.RenewDeadline - c.renewInterval() }

@@ -1,7 +1,9 @@
 package leader
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -13,9 +15,11 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	typedv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/connrotation"
 
+	"github.com/keelson/keelson/internal/crash"
 	"github.com/keelson/keelson/internal/errclass"
 	"github.com/keelson/keelson/internal/task"
 )
@@ -27,12 +31,18 @@ const dialTimeout = 30 * time.Second
 // A connection is one way to the API server, which shares no socket with another.
 type connection struct {
 	leases typedv1.LeaseInterface
-	close  func() // closes its sockets; the next request opens another
+	pods   crash.API // nil if Config.Client has none
+	close  func()    // closes its sockets; the next request opens another
 }
 
 func newConnection(cfg *Config) (*connection, error) {
 	if cfg.Client != nil {
-		return &connection{leases: cfg.Client.Leases(cfg.Namespace), close: func() {}}, nil
+		leases := cfg.Client.Leases(cfg.Namespace)
+		pods, ok := leases.(crash.API)
+		if !ok && cfg.Pod != "" {
+			return nil, errors.New("Config.Pod needs Config.RESTConfig, or a Client from leadertest")
+		}
+		return &connection{leases: leases, pods: pods, close: func() {}}, nil
 	}
 	own := rest.CopyConfig(cfg.RESTConfig)
 	own.Timeout = 0 // It would cut the watch short.
@@ -44,11 +54,17 @@ func newConnection(cfg *Config) (*connection, error) {
 	dialer := connrotation.NewDialer(own.Dial)
 	own.Dial = dialer.DialContext
 	own.Wrap(func(next http.RoundTripper) http.RoundTripper { return retryAfterReader{next} })
-	getter, err := typedv1.NewForConfig(own)
+	own.UserAgent = cmp.Or(own.UserAgent, rest.DefaultKubernetesUserAgent())
+	shared, err := rest.HTTPClientFor(own)
 	if err != nil {
 		return nil, fmt.Errorf("Config.RESTConfig: %w", err)
 	}
-	return &connection{leases: getter.Leases(cfg.Namespace), close: dialer.CloseAll}, nil
+	coordination, leasesErr := typedv1.NewForConfigAndClient(own, shared)
+	core, podsErr := corev1.NewForConfigAndClient(own, shared)
+	if err := cmp.Or(leasesErr, podsErr); err != nil {
+		return nil, fmt.Errorf("Config.RESTConfig: %w", err)
+	}
+	return &connection{leases: coordination.Leases(cfg.Namespace), pods: crash.NewAPI(core), close: dialer.CloseAll}, nil
 }
 
 // A request is one call of the Lease API.

@@ -14,7 +14,8 @@
 //
 // The elector needs the verbs get, create and update on its Lease. With watch
 // as well, a handover takes about two writes instead of up to one RetryPeriod.
-// The rule may be restricted by resourceNames.
+// The rule may be restricted by resourceNames. With Config.Pod, and get and watch on
+// Pods, a standby also takes over from a crashed leader without waiting for expiry.
 //
 // It can share a Lease with client-go's and controller-runtime's electors, as
 // during a rolling upgrade. There is then no promise if they recreate a deleted

@@ -18,14 +18,16 @@ import (
 // An Elector is one candidate for one Lease. Its methods are safe for
 // concurrent use.
 type Elector struct {
-	cfg      Config
-	identity string
-	logger   *slog.Logger // a Run logs through its observers instead
-	client   *client
+	cfg          Config
+	identity     string
+	podNamespace string
+	logger       *slog.Logger // a Run logs through its observers instead
+	client       *client
 
 	running        atomic.Bool
 	term           atomic.Pointer[term] // the latest, which may have ended
 	watchForbidden atomic.Bool
+	announcement   announcement
 
 	// These belong to the Run in progress.
 	view              view
@@ -44,7 +46,7 @@ func New(cfg Config) (*Elector, error) {
 	if err := cfg.complete(); err != nil {
 		return nil, fmt.Errorf("leader: %w", err)
 	}
-	e := &Elector{cfg: cfg, identity: cfg.Identity + "_" + strings.ToLower(rand.Text()[:12])}
+	e := &Elector{cfg: cfg, identity: cfg.Identity + "_" + strings.ToLower(rand.Text()[:12]), podNamespace: cfg.podNamespace()}
 	var err error
 	if e.client, err = newClient(&e.cfg); err != nil {
 		return nil, fmt.Errorf("leader: %w", err)
@@ -112,6 +114,8 @@ func (c *campaign) run(ctx context.Context, lead func(context.Context) error) er
 	defer c.client.disconnect()
 	defer watching.Wait()
 	defer stopWatching()
+	c.takeover.start(watchCtx)
+	defer c.takeover.stop()
 
 	for c.observers.stuck.Err() == nil {
 		t := c.acquire(ctx)

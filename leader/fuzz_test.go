@@ -3,11 +3,14 @@ package leader
 import (
 	"encoding/json"
 	"math"
+	"regexp"
 	"testing"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/keelson/keelson/internal/crash"
 )
 
 // FuzzRecord reads a Lease that anyone may have written, and then writes over it.
@@ -54,6 +57,29 @@ func FuzzRecord(f *testing.F) {
 				next.uid() != "uid" || next.version != 7 || stored.Annotations["other"] != "kept" {
 				t.Errorf("over %v it wrote %s, %v", lease, wire, err)
 			}
+		}
+	})
+}
+
+// FuzzHolderPod reads an annotation that anyone may have written. What it yields goes into a URL.
+func FuzzHolderPod(f *testing.F) {
+	f.Add(`{"identity":"a","namespace":"ns","name":"pod","uid":"u","leaseUID":"lease","later":1}`)
+	f.Add(`{"identity":"a","namespace":"../nodes","name":"pod","uid":"u","leaseUID":"lease"}`)
+	f.Add(`{"identity":"a","namespace":"ns","name":"pod,x=y","uid":"u","leaseUID":"lease"}`)
+	f.Add(`{"identity":"a","namespace":"","name":"pod","uid":"u","leaseUID":"lease"}`)
+	f.Add(`null`)
+	f.Fuzz(func(t *testing.T, text string) {
+		lease := created("ns", "lease", "a", 15, time.Now())
+		lease.UID, lease.Annotations[holderPodKey] = "lease", text
+		p := recordOf(lease).holderPod()
+		if p == (crash.Process{}) {
+			return
+		}
+		if p.Identity != "a" || p.UID == "" || !regexp.MustCompile(`^[a-z0-9-]+/[a-z0-9][a-z0-9.-]*$`).MatchString(p.Pod()) {
+			t.Errorf("%s gives %+v", text, p)
+		}
+		if setHolderPod(lease, &p); recordOf(lease).holderPod() != p {
+			t.Errorf("%+v was written as %s", p, lease.Annotations[holderPodKey])
 		}
 	})
 }

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	typedv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
+	"github.com/keelson/keelson/internal/alarm"
 	"github.com/keelson/keelson/internal/testing/testenv"
 	"github.com/keelson/keelson/leader"
 	"github.com/keelson/keelson/leader/leadertest"
@@ -65,10 +66,14 @@ func advance(d time.Duration) {
 
 type replica struct {
 	*leader.Elector
-	cluster *cluster
-	api     *leadertest.Client
-	log     testenv.Log
-	run     *testenv.Call
+	cluster   *cluster
+	api       *leadertest.Client
+	container *leadertest.Container // nil outside a Pod
+	pod       string
+	log       testenv.Log
+	run       *testenv.Call
+	died      chan struct{}
+	dead      sync.Once
 
 	// Guarded by the cluster's lock.
 	drain time.Duration
@@ -82,8 +87,18 @@ type term struct {
 
 func (c *cluster) replica(options ...func(*leader.Config)) *replica {
 	c.t.Helper()
-	r := &replica{cluster: c, api: c.server.Client()}
-	cfg := leader.Config{Client: r.api, Namespace: "ns", Name: "lease", Identity: "pod", Logger: r.log.Logger()}
+	return c.replicaIn("", options...)
+}
+
+// replicaIn returns a replica in a new container of the named Pod, or in none.
+func (c *cluster) replicaIn(pod string, options ...func(*leader.Config)) *replica {
+	c.t.Helper()
+	r := &replica{cluster: c, api: c.server.Client(), pod: pod, died: make(chan struct{})}
+	if pod != "" {
+		r.container = c.server.Container("ns", pod)
+		r.api = r.container.Client
+	}
+	cfg := leader.Config{Client: r.api, Namespace: "ns", Name: "lease", Identity: "pod", Pod: pod, Logger: r.log.Logger()}
 	for _, option := range options {
 		option(&cfg)
 	}
@@ -121,6 +136,14 @@ func (r *replica) stop() {
 	synctest.Wait()
 }
 
+// crash ends the replica at once, without a drain or a release.
+func (r *replica) crash() {
+	r.container.Crash()
+	r.dead.Do(func() { close(r.died) })
+	r.run.Cancel()
+	synctest.Wait()
+}
+
 func (r *replica) work(ctx context.Context) error {
 	c := r.cluster
 	token, _ := leader.Token(ctx)
@@ -141,7 +164,12 @@ func (r *replica) work(ctx context.Context) error {
 	drain := r.drain
 	c.mu.Unlock()
 
-	time.Sleep(drain)
+	drained := alarm.New(drain)
+	defer drained.Stop()
+	select {
+	case <-drained.C:
+	case <-r.died:
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.working = nil

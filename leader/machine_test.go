@@ -1,6 +1,7 @@
 package leader_test
 
 import (
+	"slices"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -9,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"pgregory.net/rapid"
 
+	"github.com/keelson/keelson/internal/testing/podreport"
 	"github.com/keelson/keelson/leader"
 )
 
@@ -19,8 +21,12 @@ func TestElectionUnderRandomFaults(t *testing.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
 			c := newCluster(t)
 			replicas := make([]*replica, rapid.IntRange(1, 4).Draw(t, "replicas"))
+			// A Pod of "" has crash takeover off, and carries the others' annotation along.
+			inPod := func(t *rapid.T) *replica {
+				return c.replicaIn(rapid.SampledFrom([]string{"a", "b", "c", "d", ""}).Draw(t, "pod")).start()
+			}
 			for i := range replicas {
-				replicas[i] = c.replica().start()
+				replicas[i] = inPod(t)
 			}
 			// The leader is where faults matter most.
 			index := func(t *rapid.T) int {
@@ -51,7 +57,7 @@ func TestElectionUnderRandomFaults(t *testing.T) {
 				"lagging watch": func(t *rapid.T) { some(t).api.LagWatches(upTo(t, 2*retryPeriod)) },
 				"slow":          func(t *rapid.T) { some(t).api.Slow(upTo(t, 6*time.Second)) },
 				"forbid": func(t *rapid.T) {
-					some(t).api.Forbid(rapid.SampledFrom([]string{"get", "create", "update", "watch"}).Draw(t, "verb"))
+					some(t).api.Forbid(rapid.SampledFrom([]string{"get", "create", "update", "watch", "get pods", "watch pods"}).Draw(t, "verb"))
 				},
 				"heal": func(t *rapid.T) { some(t).api.Heal() },
 				"heal all": func(*rapid.T) {
@@ -78,7 +84,25 @@ func TestElectionUnderRandomFaults(t *testing.T) {
 				"replace": func(t *rapid.T) {
 					i := index(t)
 					replicas[i].run.Cancel()
-					replicas[i] = c.replica().start()
+					replicas[i] = inPod(t)
+				},
+				"crash": func(t *rapid.T) {
+					if i := index(t); replicas[i].container != nil {
+						replicas[i].crash()
+						advance(upTo(t, time.Second))
+						replicas[i] = c.replicaIn(replicas[i].pod).start()
+					}
+				},
+				"false report": func(t *rapid.T) {
+					report := rapid.SampledFrom(slices.Concat(podreport.FalseStatuses, podreport.FalseSpecs)).Draw(t, "report")
+					if r := some(t); r.container != nil {
+						r.container.EditPod(report.Apply)
+					}
+				},
+				"delete pod": func(t *rapid.T) {
+					if r := some(t); r.container != nil {
+						r.container.DeletePod()
+					}
 				},
 			})
 

@@ -1,6 +1,7 @@
 package leader
 
 import (
+	"encoding/json"
 	"math"
 	"strconv"
 	"time"
@@ -9,6 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/keelson/keelson/internal/crash"
 )
 
 // This file is the stored format, which docs/formats.md describes. Every later
@@ -17,6 +21,15 @@ import (
 // stampKey is the annotation that repeats renewTime. Other electors keep
 // annotations but change renewTime, so their first write breaks the match.
 const stampKey = "keelson/renew-time"
+
+// holderPodKey is the annotation that says where the holder runs, for crash takeover.
+const holderPodKey = "keelson/holder-pod"
+
+// A holderPod is that annotation's JSON.
+type holderPod struct {
+	crash.Process
+	LeaseUID types.UID `json:"leaseUID"`
+}
 
 // releasedSeconds is the duration in a released record, as in client-go's.
 // A record that Keelson holds always has a longer one.
@@ -61,6 +74,23 @@ func (r record) foreign() bool {
 	}
 	// Someone who blanks the holder by hand leaves the stamp intact.
 	return r.holder() == "" && r.duration() != releasedSeconds*time.Second
+}
+
+// holderPod returns where the holder runs, or zero if the record does not say. Other
+// electors carry the annotation along, and so does a copy of the Lease.
+func (r record) holderPod() crash.Process {
+	var p holderPod
+	switch {
+	case r.holder() == "", json.Unmarshal([]byte(r.lease.Annotations[holderPodKey]), &p) != nil:
+		//mutant:false An annotation from an earlier holder proves nothing.
+	case p.Identity != r.holder():
+		//mutant:false Nor does one on a copy of the Lease, or on another elector's record.
+	case p.LeaseUID != r.uid(), r.foreign():
+	case p.UID == "", len(validation.IsDNS1123Label(p.Namespace)) > 0, len(validation.IsDNS1123Subdomain(p.Name)) > 0:
+	default:
+		return p.Process
+	}
+	return crash.Process{}
 }
 
 // coordinated reports whether the API server's own controller picks the holder.
@@ -114,7 +144,17 @@ func (r record) released(now time.Time) *coordinationv1.Lease {
 	lease := r.renewed(releasedSeconds, now)
 	lease.Spec.HolderIdentity = pointerTo("")
 	lease.Spec.AcquireTime = lease.Spec.RenewTime
+	setHolderPod(lease, nil)
 	return lease
+}
+
+// setHolderPod makes a write name p, or no Pod if that is nil.
+func setHolderPod(lease *coordinationv1.Lease, p *crash.Process) {
+	delete(lease.Annotations, holderPodKey)
+	if p != nil {
+		text, _ := json.Marshal(holderPod{*p, lease.UID}) // Strings always encode.
+		metav1.SetMetaDataAnnotation(&lease.ObjectMeta, holderPodKey, string(text))
+	}
 }
 
 func stampOf(t metav1.MicroTime) string {

@@ -136,7 +136,7 @@ func (s situation) renewAt() time.Time { return s.wrote.Add(s.view.cfg.renewInte
 // renewal every RetryPeriod, so it polls only when one is overdue.
 func (s situation) pollAt() time.Time {
 	if s.watching {
-		return s.confirmed.Add(s.view.cfg.RetryPeriod * 3 / 2)
+		return s.confirmed.Add(s.view.cfg.renewalOverdue())
 	}
 	return s.confirmed.Add(s.view.cfg.RetryPeriod)
 }

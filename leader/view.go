@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keelson/keelson/internal/crash"
 )
 
 // A view is what an elector knows of the Lease, and the waiting rules that
@@ -28,6 +30,9 @@ type view struct {
 	holdUntil time.Time
 
 	rewound bool // the next record comes from a backup
+
+	ended     crash.Process // the last holder that was proved to have ended
+	doubtEnds time.Time     // until then, a leader that the record does not name may be working
 }
 
 func (v *view) ours() bool { return v.holder() == v.identity }
@@ -40,7 +45,20 @@ func (v *view) availableAt() time.Time {
 	if v.ours() {
 		return v.holdUntil
 	}
-	return v.changed.Add(v.takeoverDelay)
+	expiry := v.changed.Add(v.takeoverDelay)
+	//mutant:true Proof of one holder's end frees no other's Lease.
+	if v.ended != (crash.Process{}) && v.ended == v.rival() {
+		return earlier(expiry, v.doubtEnds)
+	}
+	return expiry
+}
+
+// rival returns the holder's process, if it is another replica that has named its Pod.
+func (v *view) rival() crash.Process {
+	if v.ours() {
+		return crash.Process{}
+	}
+	return v.holderPod()
 }
 
 // claim notes that we are about to take the record, having waited for it.
@@ -98,6 +116,8 @@ func (v *view) observe(r record, now time.Time) (hold bool) {
 	if rewound || v.lastUID != "" && v.lastUID != r.uid() {
 		// It may be an old copy, restored under a leader that is cut off.
 		v.takeoverDelay = max(v.takeoverDelay, v.duration)
+		//mutant:skip The end of a restored Lease's holder is no release.
+		v.doubtEnds = now.Add(v.duration)
 	}
 	v.lastUID = r.uid()
 	return hold

@@ -22,6 +22,15 @@ const (
 	forbiddenRetry = time.Minute // how soon a newly granted watch verb is noticed
 )
 
+// rewatchDelay is the wait before the next watch, after one that lasted so long and ended with err.
+func (c *Config) rewatchDelay(lasted time.Duration, err error) time.Duration {
+	if apierrors.IsForbidden(err) {
+		return max(c.RetryPeriod, forbiddenRetry)
+	}
+	asked, _ := errclass.RetryAfter(err)
+	return max(backoff.Jitter(c.RetryPeriod)-lasted, min(asked, c.LeaseDuration))
+}
+
 // A watcher keeps a watch open on the Lease. It only makes things faster:
 // nothing depends on an event arriving.
 type watcher struct {
@@ -44,7 +53,6 @@ func newWatcher(e *Elector, log *slog.Logger, stuck func(error)) *watcher {
 }
 
 func (w *watcher) run(ctx context.Context) {
-	period := w.e.cfg.RetryPeriod
 	for {
 		started := time.Now()
 		err := w.stream(ctx)
@@ -52,17 +60,14 @@ func (w *watcher) run(ctx context.Context) {
 			w.stuck(err)
 			return
 		}
-		asked, _ := errclass.RetryAfter(err)
-		wait := max(backoff.Jitter(period)-time.Since(started), min(asked, w.e.cfg.LeaseDuration))
 		if apierrors.IsForbidden(err) {
-			wait = max(period, forbiddenRetry)
 			if w.e.watchForbidden.CompareAndSwap(false, true) {
 				w.log.Warn("polling the Lease, so handovers are slower", "err", err)
 			}
 		} else if err != nil && ctx.Err() == nil {
 			w.log.Debug("the watch on the Lease failed", "err", err)
 		}
-		if !alarm.Sleep(ctx, wait) {
+		if !alarm.Sleep(ctx, w.e.cfg.rewatchDelay(time.Since(started), err)) {
 			return
 		}
 	}
@@ -70,16 +75,13 @@ func (w *watcher) run(ctx context.Context) {
 
 // stream follows one watch to its end.
 func (w *watcher) stream(ctx context.Context) error {
-	timeout := w.e.cfg.requestTimeout()
-	ctx, cancel := context.WithTimeout(ctx, watchLifetime+timeout)
+	ctx, cancel := context.WithTimeout(ctx, watchLifetime+w.e.cfg.requestTimeout())
 	defer cancel()
 	w.mu.Lock()
 	w.reopen, w.delivered, w.expected = cancel, 0, 0
 	w.mu.Unlock()
 
-	opening := time.AfterFunc(timeout, cancel)
-	events, err := w.e.client.watch(ctx, watchLifetime)
-	opening.Stop()
+	events, err := w.e.client.watch(ctx, cancel)
 	if err != nil {
 		return err
 	}

@@ -57,7 +57,7 @@ func main() {
 				BindAddress:   cmp.Or(flags.MetricsAddress, "0"),
 				ExtraHandlers: map[string]http.Handler{"/healthz": alive, "/readyz": alive},
 			},
-		})
+		}, flags.Pod)
 		if err != nil {
 			return err
 		}
@@ -66,8 +66,8 @@ func main() {
 }
 
 // exiting differs from a stock operator in one line.
-func exiting(restConfig *rest.Config, options ctrl.Options) (ctrl.Manager, error) {
-	mgr, err := ctrlruntime.NewManager(restConfig, options, ctrlruntime.Config{})
+func exiting(restConfig *rest.Config, options ctrl.Options, pod string) (ctrl.Manager, error) {
+	mgr, err := ctrlruntime.NewManager(restConfig, options, ctrlruntime.Config{Pod: pod})
 	if err != nil {
 		return nil, err
 	}
@@ -75,8 +75,8 @@ func exiting(restConfig *rest.Config, options ctrl.Options) (ctrl.Manager, error
 }
 
 // stayingUp gets new controllers for each term, so it outlives a loss of the Lease.
-func stayingUp(restConfig *rest.Config, options ctrl.Options) (ctrl.Manager, error) {
-	return ctrlruntime.NewManager(restConfig, options, ctrlruntime.Config{Setup: setup})
+func stayingUp(restConfig *rest.Config, options ctrl.Options, pod string) (ctrl.Manager, error) {
+	return ctrlruntime.NewManager(restConfig, options, ctrlruntime.Config{Setup: setup, Pod: pod})
 }
 
 // setup adds what runs only on the leader.

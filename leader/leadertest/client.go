@@ -18,11 +18,13 @@ import (
 //
 // A request that hangs returns its context's error when that ends.
 type Client struct {
-	server *Server
-	faults faults // guarded by the server's lock
+	server    *Server
+	faults    faults     // guarded by the server's lock
+	container *Container // nil outside a Pod
 }
 
 type faults struct {
+	crashed    bool // Heal does not cure it
 	blackHole  bool
 	silent     bool
 	latency    time.Duration
@@ -93,7 +95,8 @@ func (c *Client) Fail(err error) {
 	})
 }
 
-// Forbid answers 403 to the given RBAC verbs, such as "watch" or "update".
+// Forbid answers 403 to the given RBAC verbs, such as "watch" or "update". Those are
+// for Leases; for Pods, give "get pods" or "watch pods".
 func (c *Client) Forbid(verbs ...string) {
 	c.set(func(f *faults) {
 		for _, verb := range verbs {
@@ -105,7 +108,7 @@ func (c *Client) Forbid(verbs ...string) {
 // Heal removes every fault for new requests. As on a dead connection, those that
 // hang go on hanging, and watches that fell silent stay so.
 func (c *Client) Heal() {
-	c.set(func(f *faults) { *f = faults{} })
+	c.set(func(f *faults) { *f = faults{crashed: f.crashed, blackHole: f.crashed, silent: f.crashed} })
 }
 
 func (c *Client) set(change func(*faults)) {
@@ -117,6 +120,11 @@ func (c *Client) set(change func(*faults)) {
 // authorize is called with the lock held.
 func (c *Client) authorize(verb, name string) error {
 	if slices.Contains(c.faults.forbidden, verb) {
+		verb, onPods := strings.CutSuffix(verb, " pods")
+		resource := resource
+		if onPods {
+			resource = podResource
+		}
 		return apierrors.NewForbidden(resource, name, fmt.Errorf( //nolint:staticcheck // These are the real server's words.
 			`User "leadertest" cannot %s resource %q in API group %q`, verb, resource.Resource, resource.Group))
 	}
@@ -162,7 +170,7 @@ func send[T any](ctx context.Context, c *Client, verb, name string, handle func(
 // takeFaults returns the faults that a request meets, and uses up one that is
 // meant for a single write.
 func (c *Client) takeFaults(verb string) (met faults, write bool) {
-	write = verb != "get" && verb != "list" && verb != "watch"
+	write = !slices.Contains([]string{"get", "list", "watch", "get pods", "watch pods"}, verb)
 	c.set(func(f *faults) {
 		met = *f
 		if write && len(f.unanswered) > 0 && !f.blackHole && f.err == nil {

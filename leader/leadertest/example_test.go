@@ -37,3 +37,39 @@ func Example() {
 	}
 	// Output: expired: true
 }
+
+func ExampleContainer_Crash() {
+	server := leadertest.NewServer()
+	leading := make(chan string)
+	start := func(pod string) (*leadertest.Container, context.CancelFunc) {
+		container := server.Container("default", pod)
+		elector, err := leader.New(leader.Config{
+			Client: container.Client, Pod: pod, Namespace: "default", Name: "demo",
+			LeaseDuration: time.Hour, SkipCreateHold: true, Logger: slog.New(slog.DiscardHandler),
+		})
+		if err != nil {
+			panic(err)
+		}
+		ctx, cancel := context.WithCancel(context.Background())
+		go func() {
+			_ = elector.Run(ctx, func(term context.Context) error {
+				leading <- pod
+				<-term.Done()
+				return nil
+			})
+		}()
+		return container, cancel
+	}
+
+	a, stopA := start("a")
+	fmt.Println(<-leading, "leads")
+	_, stopB := start("b")
+	defer stopB()
+
+	a.Crash()
+	stopA()
+	fmt.Println(<-leading, "leads, long before the hour is over")
+	// Output:
+	// a leads
+	// b leads, long before the hour is over
+}

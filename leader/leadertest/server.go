@@ -7,6 +7,8 @@
 // contract suite passes on both it and a real kube-apiserver. Each [Client] has
 // faults of its own, so a test can cut one replica off while the others carry on.
 //
+// For crash takeover, [Server.Container] plays a Pod and its kubelet.
+//
 // Every namespace exists. Patch, Apply, dry runs, finalizers and generateName are
 // refused, and lists come in one page.
 package leadertest
@@ -22,6 +24,7 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/validation"
@@ -44,6 +47,7 @@ type Server struct {
 	history   []change
 	compacted uint64 // the version of the last change dropped from history
 	watchers  map[*watcher]struct{}
+	pods      map[types.NamespacedName]*corev1.Pod // never modified in place
 }
 
 // NewServer returns a server with no Leases.
@@ -52,10 +56,11 @@ func NewServer() *Server {
 		version:  1,
 		leases:   map[types.NamespacedName]*coordinationv1.Lease{},
 		watchers: map[*watcher]struct{}{},
+		pods:     map[types.NamespacedName]*corev1.Pod{},
 	}
 }
 
-// Backup returns a function that puts the server back to its present state, as a
+// Backup returns a function that puts the Leases back to their present state, as a
 // restore of etcd does: resourceVersions fall, and every watch is closed.
 func (s *Server) Backup() (restore func()) {
 	s.mu.Lock()
@@ -105,11 +110,15 @@ func (s *Server) create(lease *coordinationv1.Lease) (*coordinationv1.Lease, err
 	if _, ok := s.leases[keyOf(lease)]; ok {
 		return nil, apierrors.NewAlreadyExists(resource, lease.Name)
 	}
-	s.created++
-	lease.UID = types.UID(fmt.Sprintf("00000000-0000-4000-8000-%012x", s.created))
+	lease.UID = s.newUID()
 	lease.CreationTimestamp = metav1.Now().Rfc3339Copy()
 	s.commit(nil, lease)
 	return lease.DeepCopy(), nil
+}
+
+func (s *Server) newUID() types.UID {
+	s.created++
+	return types.UID(fmt.Sprintf("00000000-0000-4000-8000-%012x", s.created))
 }
 
 func (s *Server) update(lease *coordinationv1.Lease) (*coordinationv1.Lease, error) {

@@ -37,6 +37,7 @@ func (s *Server) broadcast(c change) {
 
 // A selector picks the Leases of a list or a watch.
 type selector struct {
+	pods      bool   // it picks Pods instead
 	namespace string // empty for all
 	labels    labels.Selector
 	fields    fields.Selector
@@ -59,10 +60,13 @@ func newSelector(namespace string, opts metav1.ListOptions) (sel selector, err e
 }
 
 func (sel selector) matches(lease *coordinationv1.Lease) bool {
-	return lease != nil &&
-		(sel.namespace == "" || sel.namespace == lease.Namespace) &&
-		sel.labels.Matches(labels.Set(lease.Labels)) &&
-		sel.fields.Matches(fields.Set{"metadata.name": lease.Name, "metadata.namespace": lease.Namespace})
+	return lease != nil && !sel.pods && sel.selects(&lease.ObjectMeta)
+}
+
+func (sel selector) selects(object *metav1.ObjectMeta) bool {
+	return (sel.namespace == "" || sel.namespace == object.Namespace) &&
+		sel.labels.Matches(labels.Set(object.Labels)) &&
+		sel.fields.Matches(fields.Set{"metadata.name": object.Name, "metadata.namespace": object.Namespace})
 }
 
 // A watcher is one watch. The server's lock guards pending and silent.
@@ -95,7 +99,7 @@ func (c *Client) openWatch(ctx context.Context, namespace string, opts metav1.Li
 	if opts.SendInitialEvents != nil {
 		return nil, unsupported("sendInitialEvents") // An informer falls back to a list.
 	}
-	w := &watcher{client: c, sel: sel, silent: c.faults.silent, events: make(chan watch.Event), wake: make(chan struct{}, 1)}
+	w := c.newWatcher(sel)
 	if opts.ResourceVersion != "" {
 		if w.after, err = strconv.ParseUint(opts.ResourceVersion, 10, 64); err != nil {
 			return nil, apierrors.NewBadRequest(fmt.Sprintf("resourceVersion %q is not a number", opts.ResourceVersion))
@@ -116,15 +120,23 @@ func (c *Client) openWatch(ctx context.Context, namespace string, opts metav1.Li
 			w.offer(past)
 		}
 	}
-	s.watchers[w] = struct{}{}
+	w.start(ctx, opts)
+	return w, nil
+}
 
+func (c *Client) newWatcher(sel selector) *watcher {
+	return &watcher{client: c, sel: sel, silent: c.faults.silent, events: make(chan watch.Event), wake: make(chan struct{}, 1)}
+}
+
+// start is called with the lock held.
+func (w *watcher) start(ctx context.Context, opts metav1.ListOptions) {
+	w.client.server.watchers[w] = struct{}{}
 	if seconds := opts.TimeoutSeconds; seconds != nil && *seconds > 0 {
 		ctx, w.stop = context.WithTimeout(ctx, time.Duration(*seconds)*time.Second)
 	} else {
 		ctx, w.stop = context.WithCancel(ctx)
 	}
 	go w.pump(ctx)
-	return w, nil
 }
 
 // offer reports a change as the selector sees it: a Lease that stops matching

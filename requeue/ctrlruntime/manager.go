@@ -58,6 +58,10 @@ type Config struct {
 	// return, and is released only with Options.LeaderElectionReleaseOnCancel.
 	ExitOnLoss bool
 
+	// Pod is the name of this process's Pod, and turns on crash takeover as
+	// leader.Config.Pod does. With an Elector of your own, set it there instead.
+	Pod string
+
 	// Elector decides who leads. By default, if Options.LeaderElection is set, one
 	// is made for the Lease and the timings that the Options name, with metrics in
 	// controller-runtime's registry. With neither, the replica always works.

@@ -15,6 +15,8 @@ import (
 // checkOptions refuses what cannot be honoured. parity_test.go goes through every field.
 func checkOptions(options manager.Options, cfg Config) error {
 	switch {
+	case cfg.Pod != "" && cfg.Elector != nil:
+		return errors.New("Config.Pod has no effect on Config.Elector; set Pod in that elector's own Config")
 	case !options.LeaderElection: // A stock manager then ignores the election's options too.
 		return nil
 	case options.LeaderElectionResourceLockInterface != nil:
@@ -36,6 +38,6 @@ func (m *electedManager) newElector(restConfig *rest.Config, options manager.Opt
 	return leader.New(leader.Config{
 		RESTConfig: restConfig, Namespace: options.LeaderElectionNamespace, Name: options.LeaderElectionID, Labels: options.LeaderElectionLabels,
 		LeaseDuration: ptr.Deref(options.LeaseDuration, 0), RenewDeadline: ptr.Deref(options.RenewDeadline, 0), RetryPeriod: ptr.Deref(options.RetryPeriod, 0),
-		StopTimeout: m.stopTimeout, Logger: m.log, Hooks: collectors.Elector(options.LeaderElectionID),
+		Pod: m.cfg.Pod, StopTimeout: m.stopTimeout, Logger: m.log, Hooks: collectors.Elector(options.LeaderElectionID),
 	})
 }

@@ -30,8 +30,8 @@ type Func = func(context.Context) error
 
 // Flags are the shared flags.
 type Flags struct {
-	LeaderElect                               bool
-	LeaseNamespace, LeaseName, MetricsAddress string
+	LeaderElect                                    bool
+	LeaseNamespace, LeaseName, Pod, MetricsAddress string
 
 	cmd        *cli.Command
 	kubeconfig string
@@ -45,6 +45,7 @@ func DefineFlags(cmd *cli.Command) *Flags {
 	cmd.Flags.BoolVar(&f.LeaderElect, "leader-elect", false, "work only while holding a Lease, so that replicas can stand by")
 	cmd.Flags.StringVar(&f.LeaseNamespace, "leader-elect-namespace", "", "the Lease's namespace; by default the pod's, or the kubeconfig's")
 	cmd.Flags.StringVar(&f.LeaseName, "leader-elect-name", cmd.Flags.Name(), "the Lease's name")
+	cmd.Flags.StringVar(&f.Pod, "leader-elect-pod", "", "this pod's name, so that a standby takes over at once after a crash")
 	cmd.Flags.StringVar(&f.MetricsAddress, "metrics-address", "", "where to serve /metrics, /healthz and /readyz, such as :8080; by default nowhere")
 	return f
 }
@@ -102,9 +103,10 @@ func (f *Flags) New() (*Operator, error) {
 	}
 	if f.LeaderElect {
 		if o.elector, err = leader.New(leader.Config{
-			RESTConfig: config, Namespace: f.LeaseNamespace, Name: f.LeaseName, Logger: f.cmd.Log, Hooks: o.Metrics.Elector(f.LeaseName),
+			RESTConfig: config, Namespace: f.LeaseNamespace, Name: f.LeaseName, Pod: f.Pod,
+			Logger: f.cmd.Log, Hooks: o.Metrics.Elector(f.LeaseName),
 		}); err != nil {
-			return nil, cli.Usagef("--leader-elect-name or --leader-elect-namespace: %w", err)
+			return nil, cli.Usagef("--leader-elect-name, --leader-elect-namespace or --leader-elect-pod: %w", err)
 		}
 	}
 	return o, nil
