@@ -46,9 +46,13 @@ func EventuallyAtScale(tb testing.TB, what string, condition func() bool) {
 
 func eventually(tb testing.TB, what string, interval, timeout time.Duration, condition func() bool) {
 	tb.Helper()
-	// The test's own context would have ended if this is called from a cleanup.
-	if err := Poll(context.Background(), interval, timeout, condition); err != nil {
-		tb.Fatalf("%v until %s", err, what)
+	for started := time.Now(); !condition(); {
+		waited := time.Since(started)
+		if waited > timeout {
+			tb.Fatalf("%v until %s", ErrGaveUp, what)
+		}
+		// A condition is often a request, so a long wait at the first rate would use up a core.
+		time.Sleep(max(interval, min(waited/20, 100*time.Millisecond)))
 	}
 }
 
