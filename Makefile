@@ -7,14 +7,14 @@ NEWEST := -modfile=$(CURDIR)/newest.mod
 RAPID_SEED ?= 1
 export RAPID_SEED
 
-.PHONY: test test-oldest lint apidiff cross dist test-release fuzz mutants mutants-mechanical chaos bench bench-micro bench-servers
+.PHONY: test test-oldest test-pods lint apidiff cross dist images push manifests test-release fuzz mutants mutants-mechanical chaos bench bench-micro bench-servers bench-pods
 
 # GOFLAGS reaches the programs that tests build.
-# The tests on real servers mostly wait, so more of them run at once than there are cores.
+# The tests on real servers mostly wait, so more of them run at once than there are cores, and the longest starts first.
 TEST = assets=$$(GOFLAGS="$(GOFLAGS)" go run ./internal/cmd/fetch) && \
-	KUBEBUILDER_ASSETS=$$assets go test -race -count=1 -parallel=8 -timeout=20m $(TESTFLAGS)
+	KUBEBUILDER_ASSETS=$$assets go test -race -count=1 -p=4 -parallel=8 -timeout=20m $(TESTFLAGS)
 test:
-	export GOFLAGS="$(GOFLAGS) $(NEWEST)"; $(TEST) ./...
+	export GOFLAGS="$(GOFLAGS) $(NEWEST)"; $(TEST) ./internal/suite/openstack ./...
 
 # The library, and the suites whose outcome depends on Kubernetes' libraries.
 test-oldest:
@@ -24,7 +24,7 @@ test-oldest:
 lint:
 	go mod tidy -diff
 	go mod tidy -diff $(NEWEST)
-	go vet -tags release ./...
+	go vet -tags release,pods ./...
 	$(TOOL) golangci-lint run ./...
 
 apidiff:
@@ -53,6 +53,25 @@ dist:
 	cp LICENSE "$(DIST)"
 	cd "$(DIST)" && sha256sum LICENSE $(ARCHS:%=linux-%/*) >SHA256SUMS
 
+images: dist
+	go run $(NEWEST) ./internal/cmd/images -dist "$(DIST)" -archs "$(ARCHS)" -version "$(VERSION)" $(APPS)
+
+# crane uses the credentials of "docker login", or of "go tool -modfile=tools.mod crane auth login".
+push:
+	$(if $(strip $(REGISTRY)),,$(error name your registry, as in: make push REGISTRY=registry.example/team))
+	$(MAKE) images
+	for app in $(APPS); do \
+		$(TOOL) crane push $(CRANEFLAGS) "$(DIST)/images/$$app" "$(patsubst %/,%,$(strip $(REGISTRY)))/$$app:$(VERSION)" || exit; \
+	done
+
+manifests:
+	clients=$$(go run ./internal/cmd/fetch -clients) && PATH="$$clients:$$PATH" examples/internal/chart/generate.sh
+
+# It needs root, and the packages that docs/testing.md lists.
+PODS = go test $(NEWEST) -tags pods -count=1 -parallel=16 -timeout=30m ./internal/suite/pods
+test-pods:
+	$(PODS) $(TESTFLAGS)
+
 # Apart from "test", because it compiles every dependency several times more.
 test-release:
 	go test -tags release -count=1 -timeout=40m $(TESTFLAGS) ./internal/suite/release
@@ -74,7 +93,7 @@ mutants-mechanical:
 # Rounds are separate runs, so that Keelson and its peers are interleaved.
 BENCH ?= Queue|TermEnd|Overtake|Equal|Diff
 ROUNDS ?= 7
-bench: bench-micro bench-servers
+bench: bench-micro bench-servers bench-pods
 
 bench-micro:
 	mkdir -p dist
@@ -94,6 +113,9 @@ bench-servers:
 		{ cat dist/servers.txt; exit 1; }
 	grep 'Cluster API' dist/servers.txt
 	go run ./internal/cmd/ratios <dist/servers.txt
+
+bench-pods:
+	$(PODS) -run '^$$' -bench . -benchtime 1x
 
 # SEED=0 picks one.
 SEED ?= 0

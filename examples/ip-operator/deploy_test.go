@@ -55,7 +55,7 @@ func manifestAccount(w *world) *rest.Config {
 	reviews := kubernetes.NewForConfigOrDie(config).AuthorizationV1().SelfSubjectAccessReviews()
 	for _, need := range []authorizationv1.ResourceAttributes{
 		{Verb: "list", Resource: "services"},
-		{Verb: "create", Group: "coordination.k8s.io", Resource: "leases", Namespace: "akash-services"}, // the last Role
+		{Verb: "create", Group: "coordination.k8s.io", Resource: "leases", Namespace: "akash-services", Name: "ip-operator"}, // the last binding
 	} {
 		testenv.Eventually(w, "the roles take effect", func() bool {
 			review, err := reviews.Create(w.Context(), &authorizationv1.SelfSubjectAccessReview{

@@ -2,6 +2,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: hcloud-floater
 resources:
+  - namespace.yaml
   - rbac.yaml
   - deployment.yaml
 images:

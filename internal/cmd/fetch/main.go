@@ -1,9 +1,10 @@
 // Command fetch installs the test control plane's binaries if they are missing,
-// and prints their directory.
+// and prints their directory. With -clients, it does so for helm and kubectl.
 package main
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"os"
 
@@ -11,7 +12,13 @@ import (
 )
 
 func main() {
-	dir, err := controlplane.Fetch(context.Background())
+	clients := flag.Bool("clients", false, "fetch helm and kubectl instead")
+	flag.Parse()
+	fetch := controlplane.Fetch
+	if *clients {
+		fetch = controlplane.FetchClients
+	}
+	dir, err := fetch(context.Background())
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)

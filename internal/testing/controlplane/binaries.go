@@ -12,6 +12,7 @@ import (
 
 const (
 	condaVersion   = "1.34.3"
+	helmVersion    = "4.2.0"
 	envtestVersion = "1.34.x"
 
 	etcdTool = "go.etcd.io/etcd/server/v3"
@@ -68,8 +69,7 @@ func fetchFromConda(ctx context.Context, cache string) error {
 	prefix := filepath.Join(cache, "kubernetes-"+condaVersion)
 	bin := filepath.Join(prefix, "bin")
 	if complete(bin) != nil {
-		if err := run(ctx, "micromamba", "create", "--yes", "--quiet", "--prefix", prefix,
-			"--override-channels", "--channel", "conda-forge", "kubernetes-server="+condaVersion, "etcd=3.4"); err != nil {
+		if err := install(ctx, prefix, "kubernetes-server="+condaVersion, "etcd=3.4"); err != nil {
 			return err
 		}
 	}
@@ -84,6 +84,27 @@ func fetchFromConda(ctx context.Context, cache string) error {
 		}
 	}
 	return run(ctx, "go", "build", "-modfile=tools.mod", "-o", filepath.Join(dir, "etcd"), etcdTool) // Last: it completes dir.
+}
+
+// FetchClients returns the directory that holds helm and kubectl. They come from conda-forge,
+// and the version of helm is fixed, because the plain manifests are its output.
+func FetchClients(ctx context.Context) (string, error) {
+	cache, err := cacheDir()
+	if err != nil {
+		return "", err
+	}
+	prefix := filepath.Join(cache, "helm-"+helmVersion+"-kubectl-"+condaVersion)
+	bin := filepath.Join(prefix, "bin")
+	if has(bin, "helm", "kubectl") == nil {
+		return bin, nil
+	}
+	return bin, install(ctx, prefix, "kubernetes-helm="+helmVersion, "kubernetes-client="+condaVersion)
+}
+
+func install(ctx context.Context, prefix string, packages ...string) error {
+	return run(ctx, append([]string{
+		"micromamba", "create", "--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge",
+	}, packages...)...)
 }
 
 func run(ctx context.Context, argv ...string) error {
@@ -104,8 +125,10 @@ func assembled(cache string) string {
 	return filepath.Join(cache, "kubernetes-"+condaVersion+"-etcd-3.6")
 }
 
-func complete(dir string) error {
-	for _, name := range []string{"kube-apiserver", "etcd"} {
+func complete(dir string) error { return has(dir, "kube-apiserver", "etcd") }
+
+func has(dir string, programs ...string) error {
+	for _, name := range programs {
 		if _, err := exec.LookPath(filepath.Join(dir, name)); err != nil {
 			return err
 		}

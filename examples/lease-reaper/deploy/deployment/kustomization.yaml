@@ -2,7 +2,6 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - ../base
-  - election.yaml
   - deployment.yaml
 images:
   - name: lease-reaper

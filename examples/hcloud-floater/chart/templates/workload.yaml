@@ -1,0 +1,2 @@
+{{- $app := include "hcloud-floater.app" . | fromYaml }}
+{{ include "keelson.replicas" (list $ $app) }}

@@ -1,0 +1,2 @@
+{{- $app := include "ip-operator.app" . | fromYaml }}
+{{- include "keelson.monitoring" (list $ $app) }}

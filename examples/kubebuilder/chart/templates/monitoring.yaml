@@ -1,0 +1,2 @@
+{{- $app := include "kubebuilder.app" . | fromYaml }}
+{{- include "keelson.monitoring" (list $ $app) }}

@@ -1,0 +1,2 @@
+{{- $app := include "octavia-operator.app" . | fromYaml }}
+{{- include "keelson.monitoring" (list $ $app) }}
