@@ -22,6 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/keelson/keelson/internal/termcheck"
+	"github.com/keelson/keelson/leader"
 )
 
 // internal/suite/e2e and examples/kubebuilder have the tests on a real server.
@@ -101,8 +102,10 @@ func TestNewManagerNamesWhatIsWrong(t *testing.T) {
 		options manager.Options
 		cfg     Config
 	}{
-		"Name is requ":  {manager.Options{LeaderElection: true}, setup},
-		"RenewDeadline": {manager.Options{LeaderElection: true, LeaderElectionID: "a", LeaderElectionNamespace: "b", RenewDeadline: ptr.To(16 * time.Second)}, setup},
+		`Config.Pod "a b"`:         {manager.Options{LeaderElection: true, LeaderElectionID: "a", LeaderElectionNamespace: "b"}, Config{Pod: "a b"}},
+		"Config.Pod has no effect": {manager.Options{}, Config{Pod: "a", Elector: &leader.Elector{}}},
+		"Name is requ":             {manager.Options{LeaderElection: true}, setup},
+		"RenewDeadline":            {manager.Options{LeaderElection: true, LeaderElectionID: "a", LeaderElectionNamespace: "b", RenewDeadline: ptr.To(16 * time.Second)}, setup},
 	} {
 		if _, err := NewManager(&rest.Config{Host: "127.0.0.1:1"}, test.options, test.cfg); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %v, want %q", err, want)

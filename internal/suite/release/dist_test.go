@@ -16,7 +16,7 @@ import (
 
 func TestDist(t *testing.T) {
 	dist := checkout(t).in(t.TempDir())
-	checkout(t).run("make", "dist", "DIST="+dist.dir, "VERSION="+version)
+	checkout(t).run("make", "images", "DIST="+dist.dir, "VERSION="+version)
 
 	want := []string{"LICENSE: OK"}
 	applications := slices.DeleteFunc(examples(t), func(name string) bool { return name == "tour" })
@@ -32,6 +32,10 @@ func TestDist(t *testing.T) {
 				t.Errorf("%s lacks its version", name)
 			}
 		}
+	}
+
+	for _, name := range applications {
+		checkImages(t, dist.dir, name)
 	}
 
 	got := strings.Split(dist.with("LC_ALL=C").run("sha256sum", "--strict", "-c", "SHA256SUMS"), "\n")
