@@ -54,6 +54,7 @@ type Config struct {
 	//
 	// The elector then appends a line to the container's termination log, and needs
 	// the verbs get and watch on Pods. Without them it warns once, and works as before.
+	// With Client, Pod is refused unless that is from leadertest.
 	Pod string
 
 	// LeaseDuration is how long others wait after the last renewal before they

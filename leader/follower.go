@@ -90,14 +90,30 @@ func (f *follower) proves(pod *corev1.Pod) bool {
 		return false
 	}
 	log := f.takeover.log.With("holder", f.holder.Identity, "pod", f.holder.Pod(), "exit_code", exit.ExitCode, "reason", exit.Reason)
-	//mutant:true Only an exit that the runtime saw is proof.
-	if crash.Certain(exit) {
+	var doubt string
+	switch {
+	//mutant:false Only an exit that the runtime saw is proof.
+	case !crash.Certain(exit):
+		doubt = "a lost one would be too"
+		//mutant:false An old exit frees no Lease.
+	case f.isOld(exit):
+		doubt = "so long ago that the Lease may be from a backup"
+	default:
 		log.Info("the holder's container has exited, so its Lease need not expire")
 		return true
 	}
 	if !f.doubted {
-		log.Info("the holder's container is reported as ended, but a lost one would be too, so its Lease has to expire")
+		log.Info("the holder's container is reported as ended, but " + doubt + ", so its Lease has to expire")
 	}
 	f.doubted = true
 	return false
+}
+
+// isOld reports whether a standby would have taken the Lease by now. A record that still names the
+// holder may then have been restored, unseen by us, under a later leader. The node's clock can only
+// make us wait. Our own Pod's last exit may well be old, after the kubelet's backoff.
+func (f *follower) isOld(exit *corev1.ContainerStateTerminated) bool {
+	e := f.takeover.e
+	own := f.holder.Name == e.cfg.Pod && f.holder.Namespace == e.podNamespace
+	return !own && !exit.FinishedAt.IsZero() && time.Since(exit.FinishedAt.Time) > e.cfg.LeaseDuration
 }

@@ -62,6 +62,13 @@ func (r record) holder() string {
 	return valueOf(r.lease.Spec.HolderIdentity)
 }
 
+func (r record) transitions() int32 {
+	if r.lease == nil {
+		return 0
+	}
+	return valueOf(r.lease.Spec.LeaseTransitions)
+}
+
 func (r record) duration() time.Duration {
 	return time.Duration(valueOf(r.lease.Spec.LeaseDurationSeconds)) * time.Second
 }
@@ -122,7 +129,7 @@ func (r record) acquired(holder string, seconds int32, now time.Time) *coordinat
 	lease.Spec.HolderIdentity = &holder
 	lease.Spec.AcquireTime = lease.Spec.RenewTime
 	// The server refuses a negative count, so it must not wrap around.
-	lease.Spec.LeaseTransitions = pointerTo(min(valueOf(lease.Spec.LeaseTransitions), math.MaxInt32-1) + 1)
+	lease.Spec.LeaseTransitions = pointerTo(min(r.transitions(), math.MaxInt32-1) + 1)
 	return lease
 }
 

@@ -90,7 +90,7 @@ func TestRestartedContainerTakesOverFromItself(t *testing.T) {
 	simulate(t, func(_ *testing.T, c *cluster) {
 		a := c.replicaIn("a", skipHold).start()
 		a.crash()
-		advance(time.Second)
+		advance(5 * time.Minute) // the kubelet's longest backoff
 		c.wantLeader(c.replicaIn("a").start())
 	})
 }
@@ -275,6 +275,36 @@ func TestCrashedHolderOfARestoredLeaseIsNoRelease(t *testing.T) {
 		c.wantLeader(nil)
 		advance(2 * retryPeriod)
 		c.wantLeader(standby)
+	})
+}
+
+// The same, but no version falls, as when a restore raises the revision.
+func TestCrashedHolderOfAnOldRecordIsNoRelease(t *testing.T) {
+	simulate(t, func(_ *testing.T, c *cluster) {
+		a, b := c.podPair()
+		old := c.lease()
+		a.crash()
+		advance(reportDelay)
+		standby := c.replicaIn("c").start()
+		b.api.BlackHole()
+		c.edit(func(lease *coordinationv1.Lease) { lease.Annotations, lease.Spec = old.Annotations, old.Spec })
+		c.wantLeaderAfter(leaseDuration, standby)
+	})
+}
+
+// The same, but the standby starts after the restore.
+func TestOldExitFreesNoLease(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		a, b := c.podPair()
+		backup := c.server.Backup()
+		a.crash()
+		advance(time.Minute)
+		b.api.BlackHole()
+		c.restore(backup)
+		standby := c.replicaIn("c").start()
+		if c.wantLeaderAfter(leaseDuration, standby); standby.log.Count("so long ago") != 1 {
+			t.Error(standby)
+		}
 	})
 }
 

@@ -67,9 +67,12 @@ func (c *Container) Crash() {
 	c.Client.server.mu.Lock()
 	restarts := c.status(c.Client.server.pods[c.pod]).RestartCount
 	c.Client.server.mu.Unlock()
+	finished := metav1.Now().Rfc3339Copy()
 	alarm.After(reportDelay, func() {
 		c.EditPod(func(pod *corev1.Pod, terminationLog string) {
-			exit := corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 2, Reason: "Error", Message: terminationLog}}
+			exit := corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{
+				ExitCode: 2, Reason: "Error", Message: terminationLog, FinishedAt: finished,
+			}}
 			switch status := c.status(pod); status.RestartCount - restarts {
 			case 0:
 				status.State = exit

@@ -34,7 +34,8 @@ render ip-operator akash-services rbac rbac.yaml "$(settings operator-ip)"
 render ip-operator akash-services workload operator.yaml "$(settings operator-ip)"
 render octavia-operator octavia-operator rbac rbac.yaml "$(settings octavia-operator)"
 render octavia-operator octavia-operator workload operator.yaml "$(settings octavia-operator)"
-reaper=("$(settings lease-reaper)" --set=chainID=)
+# kustomize would add its ConfigMap's hash to a Role that names a Lease of the same name.
+reaper=("$(settings lease-reaper-settings)" --set=chainID=,apply=envFrom)
 render lease-reaper akash-services rbac base/rbac.yaml "${reaper[@]}"
 render lease-reaper akash-services workload deployment/deployment.yaml "${reaper[@]}"
 render lease-reaper akash-services workload cronjob/cronjob.yaml "${reaper[@]}" --set='schedule=17 * * * *'

@@ -1,7 +1,7 @@
 provider: "" # required: the provider's akash1... address
 node: ""     # required: the URL of a node's RPC API. If it holds a key, put LEASE_REAPER_NODE in a Secret, and name that in envFrom.
 chainID: akashnet-2
-apply: false # It only reports until this is true.
+apply: false # It only reports until this is true. "envFrom" leaves that to LEASE_REAPER_APPLY.
 manifestNamespace: lease
 schedule: "" # such as "17 * * * *", for a CronJob instead of a controller
 

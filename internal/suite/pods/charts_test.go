@@ -81,6 +81,15 @@ func TestCrashTakeoverCanBeTurnedOffWithItsPermission(t *testing.T) {
 	}
 }
 
+func TestReaperDeletesOnlyIfItsValueSaysSo(t *testing.T) {
+	t.Parallel()
+	for values, want := range map[string]string{"envFrom[0].secretRef.name=any": `"false"`, "apply=true": `"true"`} {
+		if text := template(t, 0, "lease-reaper", "--set", values).Stdout; !regexp.MustCompile(`LEASE_REAPER_APPLY\s+value: ` + want).MatchString(text) {
+			t.Errorf("with %s:\n%s", values, text)
+		}
+	}
+}
+
 func TestAlertsAreThoseOfTheDocs(t *testing.T) {
 	t.Parallel()
 	type groups []struct {

@@ -8,7 +8,9 @@ settings:
   PROVIDER: {{ quote .Values.provider }}
   NODE: {{ quote .Values.node }}
   CHAIN_ID: {{ quote .Values.chainID }}
-  APPLY: {{ .Values.apply }}
+  {{- if kindIs "bool" .Values.apply }}{{/* Even false is set, so that no envFrom can turn it on unseen. */}}
+  APPLY: {{ quote .Values.apply }}
+  {{- end }}
   {{- if ne .Values.manifestNamespace "lease" }}
   MANIFEST_NAMESPACE: {{ quote .Values.manifestNamespace }}
   {{- end }}

@@ -3,6 +3,6 @@ kind: Kustomization
 resources:
   - rbac.yaml
 configMapGenerator:
-  - name: lease-reaper
+  - name: lease-reaper-settings
     namespace: akash-services
     envs: [settings.env]

@@ -27,7 +27,7 @@ spec:
               - --once
               envFrom:
               - configMapRef:
-                  name: lease-reaper
+                  name: lease-reaper-settings
               image: lease-reaper:latest
               name: lease-reaper
               resources:

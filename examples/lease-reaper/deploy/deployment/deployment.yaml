@@ -74,7 +74,7 @@ spec:
                 fieldPath: metadata.name
           envFrom:
           - configMapRef:
-              name: lease-reaper
+              name: lease-reaper-settings
           image: lease-reaper:latest
           livenessProbe:
             httpGet:
