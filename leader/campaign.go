@@ -3,6 +3,7 @@ package leader
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 
 	"github.com/keelson/keelson/internal/alarm"
 	"github.com/keelson/keelson/internal/errclass"
+	"github.com/keelson/keelson/internal/joint"
 	"github.com/keelson/keelson/internal/termcheck"
 )
 
@@ -25,6 +27,9 @@ type campaign struct {
 	watcher  *watcher
 	takeover *takeover
 	working  atomic.Bool // a term's work is running
+
+	joint joint.Protocol    // nil for a plain elector
+	group joint.Observation // what that makes of the view
 }
 
 func newCampaign(e *Elector) *campaign {
@@ -34,11 +39,15 @@ func newCampaign(e *Elector) *campaign {
 	return c
 }
 
-func (c *campaign) situation() situation {
-	return situation{
+func (c *campaign) situation(goal joint.Goal) situation {
+	s := situation{
 		requests: c.requests, view: &c.view, now: time.Now(),
 		watching: c.watcher.open.Load(), refused: c.refused(), sitOutUntil: c.sitOut.until,
 	}
+	if c.joint != nil {
+		s.group = pointerTo(c.joint.Due(goal))
+	}
+	return s
 }
 
 // acquire campaigns until a term begins. It returns nil if ctx ends first.
@@ -47,7 +56,7 @@ func (c *campaign) acquire(ctx context.Context) *term {
 	// and found nothing of ours. So a write always runs to its own deadline.
 	writeCtx := context.WithoutCancel(ctx)
 	for termcheck.Err(ctx) == nil && c.observers.stuck.Err() == nil { // This Run may itself be another elector's work.
-		next := c.situation().nextToAcquire()
+		next := c.situation(joint.Join).nextToAcquire()
 		if due := c.wait(ctx, next.at); !due {
 			continue
 		}
@@ -55,12 +64,13 @@ func (c *campaign) acquire(ctx context.Context) *term {
 			c.read(ctx)
 			continue
 		}
-		if next.action == actAcquire {
+		begins := next.action == actAcquire || c.joint != nil // A group keeps its own hold.
+		if begins {
 			if c.takeover.awaitAnnouncement(ctx); termcheck.Err(ctx) != nil {
 				break
 			}
 		}
-		if err := c.perform(writeCtx, next.action); err != nil || next.action != actAcquire {
+		if err := c.perform(writeCtx, next.action); err != nil || !begins {
 			continue
 		}
 		if t := c.begin(ctx); t != nil {
@@ -73,6 +83,7 @@ func (c *campaign) acquire(ctx context.Context) *term {
 // begin starts the term that the last write acquired, unless it is already over.
 func (c *campaign) begin(ctx context.Context) *term {
 	t := newTerm(ctx, c.Elector, c.view.record, c.wrote.Add(c.cfg.RenewDeadline))
+	t.group = c.joint
 	// The Lease may have been taken while our reply was on its way. The watcher
 	// posts an event and then looks for a term; we store the term and then look for
 	// an event. So at least one of us sees both.
@@ -93,7 +104,7 @@ func (c *campaign) begin(ctx context.Context) *term {
 // after the term has ended, to keep others out while its work drains.
 func (c *campaign) keep(ctx, requestCtx context.Context) {
 	for ctx.Err() == nil {
-		next := c.situation().nextToKeep()
+		next := c.situation(joint.Stay).nextToKeep()
 		if next.action == actStop {
 			return
 		}
@@ -113,7 +124,7 @@ func (c *campaign) release(ctx context.Context) (free bool) {
 
 	c.retryAt = time.Time{}
 	for {
-		next := c.situation().nextToRelease()
+		next := c.situation(joint.Leave).nextToRelease()
 		switch {
 		case next.action == actStop:
 			return true
@@ -128,7 +139,11 @@ func (c *campaign) release(ctx context.Context) (free bool) {
 			continue
 		}
 		if err := c.perform(ctx, next.action); err == nil && next.action == actRelease {
-			c.log.Info("released the Lease")
+			if c.group.Joint {
+				c.log.Info("left the group")
+			} else {
+				c.log.Info("released the Lease")
+			}
 			c.claimed = false
 			return true
 		}
@@ -140,6 +155,10 @@ func (c *campaign) release(ctx context.Context) (free bool) {
 func (c *campaign) wait(ctx context.Context, t time.Time) (due bool) {
 	timer := alarm.New(time.Until(t))
 	defer timer.Stop()
+	var groupChanged <-chan struct{}
+	if c.joint != nil {
+		groupChanged = c.joint.Wake()
+	}
 	for {
 		select {
 		case <-ctx.Done():
@@ -149,6 +168,11 @@ func (c *campaign) wait(ctx context.Context, t time.Time) (due bool) {
 				return false
 			}
 		case c.view.ended = <-c.takeover.ended:
+			if c.joint != nil {
+				c.joint.Ended(c.view.ended)
+			}
+			return false
+		case <-groupChanged:
 			return false
 		case <-timer.C:
 			return ctx.Err() == nil // If both were ready, select chose at random.
@@ -158,6 +182,9 @@ func (c *campaign) wait(ctx context.Context, t time.Time) (due bool) {
 
 // perform sends the request of an action. It returns a write's error.
 func (c *campaign) perform(ctx context.Context, a action) error {
+	if c.joint != nil && a != actRead {
+		return c.performJointly(ctx, a)
+	}
 	seconds := c.cfg.publishedSeconds()
 	switch a {
 	case actCreate:
@@ -209,7 +236,7 @@ func (c *campaign) read(ctx context.Context) {
 	c.observeReply(r)
 	//mutant:false A silent watch on the holder's Pod is replaced.
 	if time.Since(c.view.changed) >= c.cfg.renewalOverdue() {
-		c.takeover.refresh()
+		c.takeover.refresh(c.view.rival())
 	}
 }
 
@@ -220,20 +247,29 @@ func (c *campaign) renew(ctx context.Context) error {
 		setHolderPod(lease, nil) // A restored Lease may have it from an earlier term of ours.
 	}
 	err := c.write(ctx, c.client.update, lease)
+	c.noteRenewal(err)
+	return err
+}
+
+func (c *campaign) noteRenewal(err error) {
 	//mutant:false An acknowledged renewal extends the term.
 	if t := c.term.Load(); t != nil && err == nil {
 		t.extend(c.wrote.Add(c.cfg.RenewDeadline))
 	}
 	notify(c.renewed, c.cfg.Hooks.Renewed, Renewal{Duration: time.Since(c.sent), Err: err})
-	return err
 }
 
 func (c *campaign) write(ctx context.Context, send func(context.Context, *coordinationv1.Lease) (record, error), lease *coordinationv1.Lease) error {
 	for key, value := range c.cfg.Labels {
 		metav1.SetMetaDataLabel(&lease.ObjectMeta, key, value)
 	}
+	return c.send(ctx, func(ctx context.Context) (record, error) { return send(ctx, lease) })
+}
+
+// send makes a write, and takes in its outcome.
+func (c *campaign) send(ctx context.Context, write func(context.Context) (record, error)) error {
 	c.sent, c.claimed = time.Now(), true
-	r, err := send(ctx, lease)
+	r, err := write(ctx)
 	if err != nil {
 		c.fail(err)
 		// A 429 for the second attempt says nothing of a first that timed out.
@@ -285,6 +321,7 @@ func (c *campaign) observeReply(r record) {
 	}
 	c.watcher.checkDelivery(r.version)
 	c.observe(r)
+	c.takeover.refresh(c.group.Overdue...)
 }
 
 func (c *campaign) noteRestore(r record) {
@@ -297,16 +334,25 @@ func (c *campaign) noteRestore(r record) {
 	if t != nil {
 		t.lose(ErrRestored)
 	}
-	c.log.Warn("the Lease's resourceVersion fell, so the cluster's storage was restored", "from", c.view.version, "to", r.version)
+	c.log.Warn("the Lease went back to an earlier state, so the cluster's storage was restored", "from", c.view.version, "to", r.version)
 }
 
 // observe makes r the view, and acts on what has changed.
 func (c *campaign) observe(r record) {
+	// A group writes so often that its version may soon be past the one that was erased.
+	//mutant:false An earlier state of a group's record is taken as a restore.
+	if c.joint != nil && !c.view.rewound && c.joint.Precedes(r.lease) {
+		c.noteRestore(r)
+	}
 	if t := c.term.Load(); t != nil {
 		//mutant:skip A read ends the term when there is no event.
 		t.endIfContradicted(r)
 	}
 	before := c.view.record
+	if c.joint != nil {
+		c.group = c.joint.Observe(r.lease, c.view.rewound)
+		c.view.member = c.group.Member
+	}
 	c.confirmed = time.Now()
 	message := "created the Lease, and will lead after a hold: it may have been deleted under a leader that is still working"
 	if c.view.rewound {
@@ -315,7 +361,7 @@ func (c *campaign) observe(r record) {
 	if hold := c.view.observe(r, c.confirmed); hold {
 		c.log.Info(message, "hold", c.view.holdUntil.Sub(c.confirmed))
 	}
-	if !c.view.ours() && r.lease != nil && !r.same(before) {
+	if c.group.Reshaped || !c.group.Joint && !c.view.ours() && r.lease != nil && !r.same(before) {
 		// Someone else is using the Lease, so no earlier write of ours can still land.
 		c.claimed, c.failures, c.retryAt = false, 0, time.Time{}
 		if !apierrors.IsForbidden(c.writeErr) { // That would happen again.
@@ -323,6 +369,6 @@ func (c *campaign) observe(r record) {
 		}
 	}
 	c.claimed = c.claimed || c.view.ours()
-	c.takeover.follow(c.view.rival())
+	c.takeover.follow(append(slices.Clip(c.group.Peers), c.view.rival()))
 	c.announce(before)
 }

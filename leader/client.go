@@ -128,9 +128,12 @@ func (c *client) explain(verb string, err error) error {
 		return nil
 	}
 	if missing := missingVerb(err); missing != "" {
-		err = fmt.Errorf("needs the verb %q, as in the rule "+
-			"{apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [%s], verbs: [get, create, update, watch]}: %w",
-			missing, c.cfg.Name, err)
+		verbs := "get, create, update, watch"
+		if missing == "patch" {
+			verbs += ", patch"
+		}
+		err = fmt.Errorf("needs the verb %q, as in the rule {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [%s], verbs: [%s]}: %w",
+			missing, c.cfg.Name, verbs, err)
 	}
 	return fmt.Errorf("%s Lease %s/%s: %w", verb, c.cfg.Namespace, c.cfg.Name, err)
 }

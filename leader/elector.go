@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/keelson/keelson/internal/joint"
 	"github.com/keelson/keelson/internal/task"
 	"github.com/keelson/keelson/internal/termcheck"
 )
@@ -84,6 +85,9 @@ func (e *Elector) Run(ctx context.Context, lead func(context.Context) error) err
 	}
 
 	c := newCampaign(e)
+	if ctx, c.joint = joint.Take(ctx); c.joint != nil {
+		c.startJoint()
+	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(c.observers.stuck, func() { cancel(context.Cause(c.observers.stuck)) })()

@@ -49,12 +49,20 @@ type fence struct {
 	throughDrain bool
 }
 
-// permission returns the context of t within which writes may pass.
-func (f *fence) permission(t *term) context.Context {
+// A permit is what lets a write pass: a context within a term.
+type permit struct {
+	term *term
+	ctx  context.Context
+}
+
+func (p permit) check() error { return p.term.check(p.ctx) }
+
+// permit picks one of the contexts of t, or of a part of it.
+func (f *fence) permit(t *term, working, held context.Context) permit {
 	if f.throughDrain {
-		return t.held
+		return permit{t, held}
 	}
-	return t.ctx
+	return permit{t, working}
 }
 
 // WrappedRoundTripper lets client-go reach the transport underneath.
@@ -73,7 +81,7 @@ func (f *fence) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 	}
 
-	t, err := f.admit(req.Context())
+	p, err := f.admit(req.Context())
 	if err != nil {
 		if req.Body != nil {
 			_ = req.Body.Close() // A RoundTripper must, even when it fails.
@@ -81,22 +89,21 @@ func (f *fence) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, fmt.Errorf("%s refused: %w", req.Method, err)
 	}
 
-	permission := f.permission(t)
 	ctx, cancel := context.WithCancelCause(req.Context())
-	stop := context.AfterFunc(permission, func() { cancel(t.check(permission)) })
+	stop := context.AfterFunc(p.ctx, func() { cancel(p.check()) })
 	finish := func() {
 		stop()
 		cancel(nil)
 	}
 	var resp *http.Response
 	if req = req.WithContext(ctx); asksToUpgrade(req) {
-		resp, err = f.upgrade(t, req)
+		resp, err = f.upgrade(p, req)
 	} else {
 		resp, err = f.next.RoundTrip(req)
 	}
 	if err != nil {
 		finish()
-		if ended := t.check(permission); ended != nil {
+		if ended := p.check(); ended != nil {
 			return nil, fmt.Errorf("%s aborted, and may have taken effect: %w", req.Method, ended)
 		}
 		return nil, err
@@ -107,7 +114,7 @@ func (f *fence) RoundTrip(req *http.Request) (*http.Response, error) {
 	case nil:
 		finish()
 	case io.ReadWriteCloser: // An upgraded connection, which no context can end.
-		stopClosing := context.AfterFunc(permission, func() { _ = body.Close() })
+		stopClosing := context.AfterFunc(p.ctx, func() { _ = body.Close() })
 		resp.Body = fencedConn{Writer: body, fencedBody: fencedBody{body, func() { stopClosing(); finish() }}}
 	default:
 		resp.Body = fencedBody{body, finish}
@@ -115,24 +122,32 @@ func (f *fence) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, nil
 }
 
-// admit returns the term under which a request with ctx may be sent.
-func (f *fence) admit(ctx context.Context) (*term, error) {
+// admit returns the permit under which a request with ctx may be sent.
+func (f *fence) admit(ctx context.Context) (permit, error) {
 	var err error
 	switch own := termcheck.From(ctx).(type) {
 	case nil:
 	case *term:
-		err = own.check(f.permission(own))
+		err = f.permit(own, own.ctx, own.held).check()
+	case *part:
+		p := f.permit(own.term, own.ctx, own.held)
+		err = p.check()
+		//mutant:false A write is aborted when its slot moves.
+		if own.elector == f.elector {
+			return p, err
+		}
 	default:
 		err = own.Check()
 	}
 	if err != nil {
-		return nil, err
+		return permit{}, err
 	}
 	t := f.elector.term.Load()
 	if t == nil {
-		return nil, ErrNotLeader
+		return permit{}, ErrNotLeader
 	}
-	return t, t.check(f.permission(t))
+	p := f.permit(t, t.ctx, t.held)
+	return p, p.check()
 }
 
 type fencedBody struct {

@@ -18,6 +18,7 @@ import (
 type follower struct {
 	takeover *takeover
 	holder   crash.Process
+	stop     context.CancelFunc
 	reopen   chan struct{}
 	doubted  bool // an exit that proves nothing has been logged
 }

@@ -105,22 +105,27 @@ func (c *client) retrying(try attempt) attempt {
 	}
 }
 
-// write sends lease. Its second attempt reads first, since the reply may be all that
-// is missing. Both writes have the same precondition, so at most one takes effect.
+// write sends lease.
 func (c *client) write(
 	ctx context.Context, lease *coordinationv1.Lease, send func(context.Context, *connection, *coordinationv1.Lease) (record, error),
 ) (record, error) {
-	first := func(ctx context.Context, conn *connection) (record, error) { return send(ctx, conn, lease.DeepCopy()) }
-	return c.hedge(ctx, first, func(ctx context.Context, conn *connection) (record, error) {
+	return c.conditional(ctx, func(ctx context.Context, conn *connection) (record, error) { return send(ctx, conn, lease.DeepCopy()) },
+		func(r record) bool { return r.isResultOf(lease) }, func(r record) bool { return r.isBasisOf(lease) })
+}
+
+// conditional hedges a write. Its second attempt reads first, since the reply may be all that
+// is missing. Both writes have the same precondition, so at most one takes effect.
+func (c *client) conditional(ctx context.Context, write attempt, isResult, isBasis func(record) bool) (record, error) {
+	return c.hedge(ctx, write, func(ctx context.Context, conn *connection) (record, error) {
 		stored, err := c.sendGet(ctx, conn)
 		switch {
 		case err != nil:
 			return record{}, err
 			//mutant:true Only a record that we wrote acknowledges a write.
-		case stored.isResultOf(lease):
+		case isResult(stored):
 			return stored, nil
-		case stored.isBasisOf(lease):
-			return first(ctx, conn)
+		case isBasis(stored):
+			return write(ctx, conn)
 		}
 		return record{}, errSuperseded
 	})

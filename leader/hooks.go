@@ -15,9 +15,9 @@ const maxHookWait = 100 * time.Millisecond
 // observers are one Run's calls of the hooks and the logger. Each has a goroutine
 // of its own, so that one which blocks holds up neither the election nor another.
 type observers struct {
-	log                             *slog.Logger
-	logging, renewed, holderChanged *task.Callbacks
-	termStarted, termEnded          *task.Callbacks
+	log                                  *slog.Logger
+	logging, renewed, holderChanged      *task.Callbacks
+	termStarted, termEnded, slotsChanged *task.Callbacks
 
 	stuck       context.Context // ends, with the report, when one of them or a request has not returned in time
 	reportStuck func(error)
@@ -31,6 +31,7 @@ func newObservers(e *Elector) observers {
 	o.renewed = task.NewCallbacks("the Renewed hook", watchdog, wait)
 	o.holderChanged = task.NewCallbacks("the HolderChanged hook", watchdog, wait)
 	o.termStarted = task.NewCallbacks("the TermStarted hook", watchdog, wait)
+	o.slotsChanged = task.NewCallbacks("the SlotsChanged hook", watchdog, wait)
 	// The release follows it, and there is no renewal left to hold up.
 	o.termEnded = task.NewCallbacks("the TermEnded hook", watchdog, e.cfg.renewInterval())
 	o.log = o.logging.Logger(e.logger)
@@ -62,7 +63,7 @@ func (c *campaign) setHookWait(reason error) {
 
 // await waits for the calls that are still running. Its error is nil or matches ErrStuck.
 func (o *observers) await() error {
-	for _, calls := range []*task.Callbacks{o.renewed, o.holderChanged, o.termStarted, o.termEnded, o.logging} {
+	for _, calls := range []*task.Callbacks{o.renewed, o.holderChanged, o.slotsChanged, o.termStarted, o.termEnded, o.logging} {
 		calls.Wait(o.stuck.Done())
 	}
 	return context.Cause(o.stuck)

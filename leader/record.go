@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/keelson/keelson/internal/crash"
 )
@@ -93,8 +92,7 @@ func (r record) holderPod() crash.Process {
 	case p.Identity != r.holder():
 		//mutant:false Nor does one on a copy of the Lease, or on another elector's record.
 	case p.LeaseUID != r.uid(), r.foreign():
-	case p.UID == "", len(validation.IsDNS1123Label(p.Namespace)) > 0, len(validation.IsDNS1123Subdomain(p.Name)) > 0:
-	default:
+	case p.Valid():
 		return p.Process
 	}
 	return crash.Process{}
@@ -134,17 +132,21 @@ func (r record) acquired(holder string, seconds int32, now time.Time) *coordinat
 }
 
 func (r record) renewed(seconds int32, now time.Time) *coordinationv1.Lease {
-	lease := r.lease.DeepCopy()
-	renewed := metav1.NewMicroTime(now.Truncate(time.Microsecond))
-	//mutant:false Two writes in one microsecond differ.
-	if renewed.Equal(lease.Spec.RenewTime) {
-		// Standbys start their wait afresh only when they see a change.
-		renewed.Time = renewed.Add(time.Microsecond)
-	}
+	lease, renewed := r.lease.DeepCopy(), r.renewTime(now)
 	lease.Spec.RenewTime = &renewed
 	lease.Spec.LeaseDurationSeconds = &seconds
 	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, stampKey, stampOf(renewed))
 	return lease
+}
+
+func (r record) renewTime(now time.Time) metav1.MicroTime {
+	renewed := metav1.NewMicroTime(now.Truncate(time.Microsecond))
+	//mutant:false Two writes in one microsecond differ.
+	if renewed.Equal(r.lease.Spec.RenewTime) {
+		// Standbys start their wait afresh only when they see a change.
+		renewed.Time = renewed.Add(time.Microsecond)
+	}
+	return renewed
 }
 
 func (r record) released(now time.Time) *coordinationv1.Lease {

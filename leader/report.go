@@ -48,7 +48,7 @@ func (c *campaign) announce(before record) {
 	if from == to {
 		return
 	}
-	if to != "" && !c.view.ours() {
+	if to != "" && !c.view.ours() && !c.group.Joint {
 		c.log.Info("standing by", "holder", to)
 	}
 	notify(c.holderChanged, c.cfg.Hooks.HolderChanged, HolderChange{From: from, To: to})

@@ -110,7 +110,7 @@ func (e *Elector) Status() Status {
 		s.HoldUntil = time.Time{}
 	}
 	if t := e.term.Load(); t != nil && t.Check() == nil {
-		s.Leading, s.Token, s.Since, s.Waiting = true, t.token, t.started, t.waiting()
+		s.Leading, s.Token, s.Since, s.Waiting = true, t.token, t.started, t.Waiting()
 	}
 	s.Waiting = cmp.Or(hookWait, s.Waiting)
 	return s

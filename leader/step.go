@@ -3,6 +3,8 @@ package leader
 import (
 	"slices"
 	"time"
+
+	"github.com/keelson/keelson/internal/joint"
 )
 
 // This file is the protocol: from what a campaign knows, it decides the next
@@ -16,6 +18,7 @@ const (
 	actRead                  // read the Lease
 	actCreate                // create it, which begins a hold
 	actAcquire               // write ourselves in as the holder, which begins a term
+	actJoin                  // join the group that holds it, which begins a term
 	actRenew                 // renew it
 	actRelease               // clear the holder
 
@@ -55,6 +58,8 @@ type situation struct {
 	refused  bool // the server has said no, as opposed to not answering
 
 	sitOutUntil time.Time // after a step-down, the Lease is left to others until then
+
+	group *joint.Due // what a member of a group has to write in this phase; nil for a plain elector
 }
 
 // nextToAcquire returns a standby's next step.
@@ -66,6 +71,10 @@ func (s situation) nextToAcquire() step {
 		//mutant:false A replica that stepped down leaves the Lease to a standby.
 	case s.now.Before(s.sitOutUntil):
 		return s.after(actRead, earlier(s.pollAt(), s.sitOutUntil))
+	case s.group != nil && s.group.Possible && s.pollAt().Before(s.group.At):
+		return s.after(actRead, s.pollAt())
+	case s.group != nil && s.group.Possible:
+		return s.after(actJoin, s.group.At)
 	case v.lease == nil:
 		return s.after(actCreate, time.Time{})
 		//mutant:false The Lease is renewed during the hold.
@@ -91,8 +100,10 @@ func (s situation) nextToKeep() step {
 	switch {
 	case s.stale:
 		return s.after(actRead, time.Time{})
-	case !s.view.ours():
+	case !s.view.ours(), s.group != nil && !s.group.Possible:
 		return step{action: actStop}
+	case s.group != nil:
+		return s.after(actRenew, earlier(s.renewAt(), s.group.At))
 	}
 	return s.after(actRenew, s.renewAt())
 }
@@ -112,6 +123,8 @@ func (s situation) nextToRelease() step {
 		return s.after(actRead, time.Time{})
 	case !s.view.ours():
 		return step{action: actStop}
+	case s.group != nil && !s.group.Possible:
+		return step{action: actLeaveInHold}
 	}
 	// A standby may take over between this decision and our write. As above, the
 	// write is conditional, so it cannot clear the successor's record.

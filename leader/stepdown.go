@@ -96,8 +96,8 @@ func (t *term) ShowWait(reason func() error) (hide func()) {
 	}
 }
 
-// waiting returns what the term's work is waiting for, if anything.
-func (t *term) waiting() error {
+// Waiting implements termcheck.Leadership.
+func (t *term) Waiting() error {
 	t.mu.Lock()
 	waits := slices.Clone(t.waits)
 	t.mu.Unlock()

@@ -28,8 +28,7 @@ func asksToUpgrade(req *http.Request) bool {
 
 // upgrade sends a request to upgrade the connection. client-go's transports wait for
 // the reply whatever the context says, so it leaves them behind if the term ends.
-func (f *fence) upgrade(t *term, req *http.Request) (*http.Response, error) {
-	permission := f.permission(t)
+func (f *fence) upgrade(p permit, req *http.Request) (*http.Response, error) {
 	pooled := req.Header.Get("Upgrade") != "" // by net/http, which honours the context
 	var dialed atomic.Pointer[net.Conn]
 	req = req.WithContext(httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{
@@ -43,16 +42,16 @@ func (f *fence) upgrade(t *term, req *http.Request) (*http.Response, error) {
 		resp, err = f.next.RoundTrip(req) //nolint:bodyclose // The caller does, or the lines below.
 		if err == nil && resp.StatusCode == http.StatusSwitchingProtocols {
 			if _, inBody := resp.Body.(io.Writer); !inBody {
-				f.closeStream(t, valueOf(dialed.Load()))
+				f.closeStream(p, valueOf(dialed.Load()))
 			}
 		}
 		// The reply and the term's end may cross. A stream is closed in the background,
 		// so one that came too late must not reach the caller.
-		if t.check(permission) == nil {
+		if p.check() == nil {
 			select {
 			case replied <- err:
 				return
-			case <-permission.Done():
+			case <-p.ctx.Done():
 			}
 		}
 		if err == nil && resp.Body != nil {
@@ -63,16 +62,16 @@ func (f *fence) upgrade(t *term, req *http.Request) (*http.Response, error) {
 	select {
 	case err := <-replied:
 		return resp, err
-	case <-permission.Done():
+	case <-p.ctx.Done():
 		if conn := dialed.Load(); conn != nil && !pooled {
-			t.closeAfter(permission, *conn)
+			p.term.closeAfter(p.ctx, *conn)
 		}
-		return nil, context.Cause(permission)
+		return nil, context.Cause(p.ctx)
 	}
 }
 
 // closeStream arranges to close a connection that the transport has upgraded and kept.
-func (f *fence) closeStream(t *term, dialed net.Conn) {
+func (f *fence) closeStream(p permit, dialed net.Conn) {
 	if dialed == nil {
 		dialed = spdyConn(f.next)
 	}
@@ -81,7 +80,7 @@ func (f *fence) closeStream(t *term, dialed net.Conn) {
 			"transport", fmt.Sprintf("%T", f.next))
 		return
 	}
-	t.closeAfter(f.permission(t), dialed)
+	p.term.closeAfter(p.ctx, dialed)
 }
 
 // spdyConn returns the connection of client-go's SPDY transport, if that is what

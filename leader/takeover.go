@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -29,9 +30,7 @@ type takeover struct {
 	running sync.WaitGroup
 
 	announcing chan struct{} // closed when the last attempt to announce is over
-	following  crash.Process
-	unfollow   context.CancelFunc
-	reopen     chan struct{}
+	following  map[crash.Process]*follower
 }
 
 // An announcement is how far an elector has got with announcing its process.
@@ -43,7 +42,7 @@ type announcement struct {
 }
 
 func newTakeover(e *Elector, log *slog.Logger, stuck func(error)) *takeover {
-	return &takeover{e: e, log: log, stuck: stuck, ended: make(chan crash.Process), unfollow: func() {}}
+	return &takeover{e: e, log: log, stuck: stuck, ended: make(chan crash.Process), following: map[crash.Process]*follower{}}
 }
 
 func (t *takeover) start(ctx context.Context) {
@@ -112,27 +111,34 @@ func (t *takeover) warnForbidden(err error) {
 	})
 }
 
-// follow watches the Pod of holder from now on, or none if that is zero.
-func (t *takeover) follow(holder crash.Process) {
-	if t.e.cfg.Pod == "" || holder == t.following {
-		return
+// follow watches the Pods of these holders from now on, and no others. A zero one is none.
+func (t *takeover) follow(holders []crash.Process) {
+	for holder, f := range t.following {
+		if !slices.Contains(holders, holder) {
+			f.stop()
+			delete(t.following, holder)
+		}
 	}
-	t.unfollow()
-	if t.following = holder; holder == (crash.Process{}) {
-		return
+	for _, holder := range holders {
+		if t.e.cfg.Pod != "" && holder != (crash.Process{}) && t.following[holder] == nil {
+			ctx, stop := context.WithCancel(t.ctx)
+			f := &follower{takeover: t, holder: holder, stop: stop, reopen: make(chan struct{}, 1)}
+			t.following[holder] = f
+			t.running.Go(func() { f.run(ctx) })
+		}
 	}
-	ctx, cancel := context.WithCancel(t.ctx)
-	f := &follower{takeover: t, holder: holder, reopen: make(chan struct{}, 1)}
-	t.unfollow, t.reopen = cancel, f.reopen
-	t.running.Go(func() { f.run(ctx) })
 }
 
-// refresh replaces the watch, which may have fallen silent. A new one begins with the
-// Pod as it is.
-func (t *takeover) refresh() {
-	select {
-	case t.reopen <- struct{}{}:
-	default:
+// refresh replaces the watches on these holders, which may have fallen silent. A new one
+// begins with the Pod as it is.
+func (t *takeover) refresh(holders ...crash.Process) {
+	for _, holder := range holders {
+		if f := t.following[holder]; f != nil {
+			select {
+			case f.reopen <- struct{}{}:
+			default:
+			}
+		}
 	}
 }
 

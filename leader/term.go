@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/keelson/keelson/internal/joint"
 	"github.com/keelson/keelson/internal/termcheck"
 )
 
@@ -36,13 +37,14 @@ func Check(ctx context.Context) error {
 // has seen is safe from every former leader.
 //
 // The token is the resourceVersion of the write that began the term. It rises
-// with every term, unless the cluster's storage is restored or replaced.
+// with every term, unless the cluster's storage is restored or replaced. In a reconcile
+// under package shard it is that of the key's slot, and compares only within one ShardKey.
 func Token(ctx context.Context) (uint64, bool) {
-	t, ok := termcheck.From(ctx).(*term)
+	t, ok := termcheck.From(ctx).(termcheck.Leadership)
 	if !ok {
 		return 0, false
 	}
-	return t.token, t.token != 0
+	return t.Token(), t.Token() != 0
 }
 
 // A term is one stretch of leadership. Its methods are safe for concurrent use,
@@ -58,6 +60,7 @@ type term struct {
 
 	elector *Elector
 	outer   termcheck.Term // another elector's term that this one runs within, or nil
+	group   joint.Protocol // nil unless the term is a membership
 	uid     types.UID
 	holder  string
 	token   uint64
@@ -121,6 +124,9 @@ func (t *term) check(ctx context.Context) error {
 	return nil
 }
 
+// Token implements termcheck.Leadership.
+func (t *term) Token() uint64 { return t.token }
+
 // History implements termcheck.Leadership.
 func (t *term) History() termcheck.History {
 	t.elector.mu.Lock()
@@ -176,6 +182,9 @@ func (t *term) endIfContradicted(r record) {
 		//mutant:false Another holder ends the term.
 	case r.holder() != t.holder:
 		t.lose(fmt.Errorf("%w: its holder is now %q", ErrDeposed, r.holder()))
+		//mutant:false A member's term ends when its entry is removed.
+	case t.group != nil && !t.group.Includes(r.lease):
+		t.lose(fmt.Errorf("%w: this replica is no longer in its group", ErrDeposed))
 	}
 }
 

@@ -29,20 +29,21 @@ type view struct {
 	cleared   *types.UID
 	holdUntil time.Time
 
+	member  bool // a group holds the record, and we are in it
 	rewound bool // the next record comes from a backup
 
 	ended     crash.Process // the last holder that was proved to have ended
 	doubtEnds time.Time     // until then, a leader that the record does not name may be working
 }
 
-func (v *view) ours() bool { return v.holder() == v.identity }
+func (v *view) ours() bool { return v.member || v.holder() == v.identity }
 
 // holding reports whether we are serving the hold on a Lease that we created.
 func (v *view) holding(now time.Time) bool { return v.ours() && now.Before(v.holdUntil) }
 
 // availableAt returns when we may begin a term on the record.
 func (v *view) availableAt() time.Time {
-	if v.ours() {
+	if v.holder() == v.identity {
 		return v.holdUntil
 	}
 	expiry := v.changed.Add(v.takeoverDelay)
@@ -59,6 +60,15 @@ func (v *view) rival() crash.Process {
 		return crash.Process{}
 	}
 	return v.holderPod()
+}
+
+// holdLength is the hold on a Lease that we create. The holder of a deleted one may be cut off
+// and still working, so it is as long as we would have waited for that one's record to expire.
+func (v *view) holdLength() time.Duration {
+	if v.cfg.SkipCreateHold {
+		return 0
+	}
+	return max(v.cfg.LeaseDuration, v.takeoverDelay)
 }
 
 // claim notes that we are about to take the record, having waited for it.
@@ -91,13 +101,11 @@ func (v *view) observe(r record, now time.Time) (hold bool) {
 	//mutant:skip Each renewal starts a standby's wait again.
 	v.changed = now
 
-	if v.ours() && (v.cleared == nil || *v.cleared != r.uid()) {
+	if r.holder() == v.identity && (v.cleared == nil || *v.cleared != r.uid()) {
 		v.claim()
 		if hold = !v.cfg.SkipCreateHold; hold {
-			// The holder of a deleted Lease may be cut off and still working. Wait as
-			// long as we would have for its record to expire.
 			//mutant:skip The creator of a Lease leads only after the hold.
-			v.holdUntil = now.Add(max(v.cfg.LeaseDuration, v.takeoverDelay))
+			v.holdUntil = now.Add(v.holdLength())
 		}
 	}
 

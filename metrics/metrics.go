@@ -1,6 +1,6 @@
 // Package metrics turns the hooks of Keelson's primitives into Prometheus metrics.
 //
-// Each series has a label "name", which tells several electors, queues, barriers,
+// Each series has a label "name", which tells several electors, groups, queues, barriers,
 // waiters or allocators apart. No label holds a key. The collectors can share a
 // registry with controller-runtime's.
 package metrics
@@ -17,6 +17,7 @@ import (
 // of your own, call Join on the ones made here.
 type Metrics struct {
 	leader    leaderMetrics
+	shard     shardMetrics
 	queue     queueMetrics
 	barrier   barrierMetrics
 	providers providerMetrics
@@ -28,7 +29,7 @@ func New(reg prometheus.Registerer) (*Metrics, error) {
 		return nil, errors.New("metrics: a Registerer is required")
 	}
 	r := &registrar{reg: reg}
-	m := &Metrics{newLeaderMetrics(r), newQueueMetrics(r), newBarrierMetrics(r), newProviderMetrics(r)}
+	m := &Metrics{newLeaderMetrics(r), newShardMetrics(r), newQueueMetrics(r), newBarrierMetrics(r), newProviderMetrics(r)}
 	if r.err != nil {
 		return nil, fmt.Errorf("metrics: %w", r.err)
 	}

@@ -29,6 +29,14 @@ type Config[K comparable] struct {
 	// has succeeded, and is retried alone while other keys are reconciled.
 	ExtraResync func(context.Context) ([]K, error)
 
+	// ShardKey says which keys belong together under a group of package shard: those with
+	// equal strings are on one replica. It is required there, and ignored elsewhere. It must
+	// be quick, and give the same string for a key in every replica and every release.
+	//
+	// The queue then takes only the keys of its member's slots, and ignores adds of others.
+	// Resync and ExtraResync must still list all keys, and are called whenever slots are gained.
+	ShardKey func(K) string
+
 	// ResyncPeriod is the time from one successful Resync or ExtraResync to the
 	// next. The default is 10m; with a negative value there is only the first.
 	ResyncPeriod time.Duration

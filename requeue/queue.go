@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"sync/atomic"
 	"time"
+
+	"github.com/keelson/keelson/internal/slots"
 )
 
 // A Queue reconciles keys for as long as its Run is running. Its methods are
@@ -46,6 +48,10 @@ func (q *Queue[K]) Run(ctx context.Context) error {
 		return q.stuck
 	}
 
+	if slots.From(ctx) != nil && q.cfg.ShardKey == nil {
+		return errNoShardKey
+	}
+
 	r := newRun(ctx, &q.cfg)
 	q.current.Store(r)
 	defer q.current.Store(nil)
@@ -58,7 +64,7 @@ func (q *Queue[K]) Run(ctx context.Context) error {
 
 // Add asks for key to be reconciled as soon as a worker is free, cutting short
 // any delay or backoff. It never blocks. Outside Run it does nothing: the next
-// Run's Resync finds the key.
+// Run's Resync finds the key. Nor does it for another member's key; see Config.ShardKey.
 func (q *Queue[K]) Add(key K) { q.AddAfter(key, 0) }
 
 // AddAfter asks for key to be reconciled within delay. A key has one place in

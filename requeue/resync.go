@@ -9,6 +9,7 @@ import (
 
 	"github.com/keelson/keelson/internal/alarm"
 	"github.com/keelson/keelson/internal/queuerun"
+	"github.com/keelson/keelson/internal/slots"
 	"github.com/keelson/keelson/internal/task"
 	"github.com/keelson/keelson/internal/termcheck"
 )
@@ -17,6 +18,10 @@ import (
 type lister[K comparable] struct {
 	*worker[K]
 	list func(context.Context) ([]K, error)
+
+	// These belong to its loop.
+	gain uint64    // under a group, the latest whose slots it has listed
+	due  time.Time // when it is next to list every key; zero for at once
 
 	// Guarded by the run's lock.
 	err    error // of the latest call
@@ -65,12 +70,28 @@ func (r *run[K]) listPeriodically(l *lister[K]) {
 		case err != nil:
 			failures++
 			r.backOff(l, err, failures)
-		case r.cfg.ResyncPeriod < 0:
+		case r.cfg.ResyncPeriod < 0 && r.shards == nil:
 			return
 		default:
 			failures = 0
-			alarm.Sleep(r.ctx, r.cfg.ResyncPeriod)
+			r.awaitNextList(l)
 		}
+	}
+}
+
+// awaitNextList waits for the period, or until slots have been gained.
+func (r *run[K]) awaitNextList(l *lister[K]) {
+	if l.due.IsZero() {
+		period := r.cfg.ResyncPeriod
+		if period < 0 {
+			period = alarm.Never
+		}
+		l.due = time.Now().Add(period)
+	}
+	due := alarm.New(time.Until(l.due))
+	defer due.Stop()
+	if !r.awaitGain(l, due.C) || !time.Now().Before(l.due) {
+		l.due = time.Time{}
 	}
 }
 
@@ -79,7 +100,10 @@ func (r *run[K]) listPeriodically(l *lister[K]) {
 func (r *run[K]) backOff(l *lister[K], err error, failures int) {
 	r.mu.Lock()
 	l.err = err
-	starting := r.synced.IsZero()
+	starting, since := r.synced.IsZero(), r.start
+	if !starting && l == r.resync && r.errBehind() != nil {
+		starting, since = true, r.shards.behindSince
+	}
 	r.mu.Unlock()
 
 	wait, level := r.retryDelay(err, failures)
@@ -87,7 +111,7 @@ func (r *run[K]) backOff(l *lister[K], err error, failures int) {
 	r.cfg.Logger.Log(r.ctx, level, "resync failed, and will be retried", "from", l.name, "attempts", failures, "retry", wait, "err", err)
 	l.endCall()
 
-	left := max(r.cfg.StartTimeout-time.Since(r.start), 0)
+	left := max(r.cfg.StartTimeout-time.Since(since), 0)
 	//mutant:false A leader whose queue cannot start steps down.
 	if starting && r.cfg.StartTimeout > 0 && left <= wait {
 		// An adapter that is waiting has the same limit, and knows better what to do.
@@ -107,16 +131,18 @@ func (r *run[K]) listOnce(l *lister[K]) error {
 	number := r.backlog.resyncs
 	r.mu.Unlock()
 
+	gain, wanted := r.slotsToList(l)
 	var keys []K
 	started := time.Now()
-	err := r.call(l.worker, r.cfg.resyncTimeout(), func(ctx context.Context) (err error) {
+	err := r.call(l.ctx, l.worker, r.cfg.resyncTimeout(), func(ctx context.Context) (err error) {
 		keys, err = l.list(queuerun.With(ctx, r))
 		return err
 	})
 	took := time.Since(started)
 	//mutant:true Workers wait for a successful Resync.
 	if err == nil {
-		r.enqueueListed(keys)
+		r.enqueueListed(keys, wanted)
+		l.gain = gain
 		r.recordListed(l, number)
 	}
 	if hook := r.cfg.Hooks.Resynced; hook != nil {
@@ -126,13 +152,14 @@ func (r *run[K]) listOnce(l *lister[K]) error {
 	return err
 }
 
-// enqueueListed queues the keys of a successful resync.
-func (r *run[K]) enqueueListed(keys []K) {
+// enqueueListed queues those keys of a successful resync that are in the wanted slots.
+func (r *run[K]) enqueueListed(keys []K, wanted slots.Set) {
 	var hashes [batchSize]uint32
+	var ours [batchSize]bool
 	first := true
 	for batch := range slices.Chunk(keys, batchSize) {
 		for i, key := range batch {
-			hashes[i] = hashOf(key)
+			hashes[i], ours[i] = r.admit(key)
 		}
 		now := r.stamp()
 		if !r.lock() {
@@ -143,7 +170,9 @@ func (r *run[K]) enqueueListed(keys []K) {
 			first = false
 		}
 		for i, key := range batch {
-			r.backlog.list(r.backlog.table.getOrCreate(key, hashes[i]), now)
+			if ours[i] && wanted.Has(slotOf(hashes[i])) {
+				r.backlog.list(r.backlog.table.getOrCreate(key, hashes[i]), now)
+			}
 		}
 		r.unlock()
 	}
@@ -155,13 +184,17 @@ func (r *run[K]) recordListed(l *lister[K], number int) {
 		return
 	}
 	defer r.unlock()
-	l.listed, l.err = number, nil
-	if r.extra != nil {
-		number = min(r.resync.listed, r.extra.listed)
+	if l.err = nil; l.due.IsZero() { // It has listed every key.
+		if l.listed = number; r.extra != nil {
+			number = min(r.resync.listed, r.extra.listed)
+		}
+		r.backlog.forgetUnlisted(number)
 	}
-	r.backlog.forgetUnlisted(number)
 	if l == r.extra {
 		return
+	}
+	if r.shards != nil {
+		r.startSlots(l.gain)
 	}
 	if r.synced.IsZero() {
 		close(r.firstSync)

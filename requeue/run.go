@@ -28,6 +28,7 @@ type run[K comparable] struct {
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	term    termcheck.Term // nil outside leadership
+	shards  *sharding[K]   // nil outside a group
 	scope   *task.Scope
 	start   time.Time
 	workers []*worker[K] // all that call the user's code; the last cfg.Workers reconcile
@@ -52,7 +53,7 @@ type run[K comparable] struct {
 
 func newRun[K comparable](ctx context.Context, cfg *Config[K]) *run[K] {
 	r := &run[K]{
-		cfg: cfg, term: termcheck.From(ctx), start: time.Now(), backlog: newBacklog(cfg),
+		cfg: cfg, term: termcheck.From(ctx), shards: newSharding[K](ctx), start: time.Now(), backlog: newBacklog(cfg),
 		alarm: alarm.New(alarm.Never), alarmAt: never, firstSync: make(chan struct{}),
 	}
 	r.work.L = &r.mu
@@ -79,7 +80,12 @@ func (r *run[K]) serve(start Start) error {
 	for _, w := range r.workers[len(r.workers)-r.cfg.Workers:] {
 		go r.workLoop(w)
 	}
+	var following sync.WaitGroup
+	if r.shards != nil {
+		following.Go(r.followSlots)
+	}
 	r.runTimers()
+	following.Wait()
 	hide()
 
 	ended := time.Now()
@@ -138,7 +144,7 @@ func (r *run[K]) runTimers() {
 func (r *run[K]) close() int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	dropped := r.backlog.ready + r.backlog.notReady()
+	dropped := r.backlog.ready + r.delayed()
 	r.backlog = nil
 	r.alarm.Stop()
 	r.work.Broadcast()
@@ -193,8 +199,7 @@ func (r *run[K]) add(key K, delay time.Duration) {
 		now = r.stamp()
 		due = now
 	}
-	hash := hashOf(key)
-	if r.lock() {
+	if hash, ours := r.admit(key); ours && r.lock() {
 		r.backlog.add(r.backlog.table.getOrCreate(key, hash), due, now)
 		r.unlock()
 	}

@@ -77,8 +77,8 @@ type Status struct {
 	// Err is the error of the latest Resync or ExtraResync, which is being retried,
 	// or what is wrong with an informer's cache.
 	Err error
-	// Waiting says why keys may be going unreconciled: Resync has yet to succeed,
-	// or an informer's cache is not current.
+	// Waiting says why keys may be going unreconciled: Resync has yet to succeed, at all or
+	// since slots were gained, or an informer's cache is not current.
 	Waiting error
 	// Ready, Delayed and Active count the keys that wait for a worker, wait for
 	// their time, and are being reconciled.
@@ -96,7 +96,7 @@ func (q *Queue[K]) Status() Status {
 	b := r.backlog
 	s := Status{
 		Running: true, Synced: r.synced, Err: r.resync.err,
-		Ready: b.ready, Delayed: b.notReady(), Active: b.active, Failing: len(b.failures),
+		Ready: b.ready, Delayed: r.delayed(), Active: b.active, Failing: len(b.failures),
 	}
 	if r.extra != nil {
 		s.Err = cmp.Or(s.Err, r.extra.err)
@@ -104,6 +104,14 @@ func (q *Queue[K]) Status() Status {
 	r.mu.Unlock()
 	s.Err, s.Waiting = cmp.Or(r.adapter.waiting(), s.Err), r.waiting()
 	return s
+}
+
+// delayed counts the keys that wait for their time, or for their slot's Resync.
+func (r *run[K]) delayed() int {
+	if r.shards != nil {
+		return r.backlog.notReady() + len(r.shards.early)
+	}
+	return r.backlog.notReady()
 }
 
 var errFirstResync = errors.New("the first Resync has not succeeded")
@@ -114,15 +122,15 @@ func (r *run[K]) waiting() error {
 		return err
 	}
 	r.mu.Lock()
-	started, err := !r.synced.IsZero(), r.resync.err
-	r.mu.Unlock()
-	switch {
-	case started:
-		return nil
-	case err == nil:
-		return errFirstResync
+	defer r.mu.Unlock()
+	wait := errFirstResync
+	if !r.synced.IsZero() {
+		wait = r.errBehind()
 	}
-	return fmt.Errorf("%w: %w", errFirstResync, err)
+	if wait == nil || r.resync.err == nil {
+		return wait
+	}
+	return fmt.Errorf("%w: %w", wait, r.resync.err)
 }
 
 // Len returns how many keys are ready or delayed. It leaves out those that are
@@ -133,7 +141,7 @@ func (q *Queue[K]) Len() int {
 		return 0
 	}
 	defer r.mu.Unlock()
-	return r.backlog.ready + r.backlog.notReady()
+	return r.backlog.ready + r.delayed()
 }
 
 // Failures returns the keys whose last reconcile failed. A key leaves when it

@@ -63,16 +63,25 @@ func (r *run[K]) workLoop(w *worker[K]) {
 		if !r.live() {
 			break
 		}
-		var result Result
-		w.calling, w.started = true, r.stamp()
-		err := r.call(w, r.cfg.Timeout, func(ctx context.Context) (err error) {
-			result, err = r.cfg.Reconcile(ctx, w.job.entry.key)
-			return err
-		})
-		r.handleResult(w, result, err)
-		w.endCall()
+		if r.shards == nil {
+			r.reconcile(w.ctx, w)
+		} else {
+			r.reconcileInSlot(w)
+		}
 	}
 	finished = true
+}
+
+// reconcile does a worker's job.
+func (r *run[K]) reconcile(ctx context.Context, w *worker[K]) {
+	var result Result
+	w.calling, w.started = true, r.stamp()
+	err := r.call(ctx, w, r.cfg.Timeout, func(ctx context.Context) (err error) {
+		result, err = r.cfg.Reconcile(ctx, w.job.entry.key)
+		return err
+	})
+	r.handleResult(w, result, err)
+	w.endCall()
 }
 
 // next hands back the worker's last job and waits for another, taking the lock
@@ -82,7 +91,11 @@ func (r *run[K]) next(w *worker[K]) bool {
 		return false
 	}
 	if w.job.entry != nil {
-		r.backlog.finish(&w.job, &w.outcome, r.now)
+		if r.movedAway(w) {
+			r.backlog.abandon(w.job.entry)
+		} else {
+			r.backlog.finish(&w.job, &w.outcome, r.now)
+		}
 		w.job.entry, w.outcome.err = nil, nil
 	}
 	for !r.hasWork() || !r.backlog.take(&w.job, r.now) {
@@ -105,23 +118,23 @@ func (r *run[K]) next(w *worker[K]) bool {
 
 // call calls f, and turns a panic or a timeout into an error. It leaves the
 // worker's deadline set for the watchdog.
-func (r *run[K]) call(w *worker[K], timeout time.Duration, f func(context.Context) error) (err error) {
+func (r *run[K]) call(parent context.Context, w *worker[K], timeout time.Duration, f func(context.Context) error) (err error) {
 	defer func() {
 		if recovered := recover(); recovered != nil {
 			err = task.Panicked(recovered)
 		}
 	}()
 	if timeout < 0 {
-		return task.CheckError(f(r.ctx))
+		return task.CheckError(f(parent))
 	}
 
 	deadline := r.now().add(timeout)
 	w.deadline.Store(int64(deadline))
-	ctx := &callContext{parent: w.ctx, start: &r.start, deadline: deadline}
+	ctx := &callContext{parent: parent, start: &r.start, deadline: deadline}
 	var returned instant // stays zero after a panic
 	defer func() { ctx.finish(returned) }()
 	err = task.CheckError(f(ctx))
-	if returned = r.now(); returned < deadline || r.ctx.Err() != nil {
+	if returned = r.now(); returned < deadline || parent.Err() != nil {
 		return err
 	}
 	// A call that was cut short may not have done its work, whatever it says.
@@ -163,8 +176,9 @@ func (r *run[K]) handleResult(w *worker[K], result Result, err error) {
 func (r *run[K]) fail(w *worker[K], err error) time.Duration {
 	r.endIfStuck(err)
 	key, attempts, log := w.job.entry.key, int(w.job.attempts)+1, r.cfg.Logger
-	if !r.live() {
+	if !r.live() || r.movedAway(w) {
 		task.LogDropped(log, err, slog.Any("key", key))
+		w.outcome.err = nil // The next term, or the slot's next member, starts afresh.
 		return 0
 	}
 	if errclass.IsTerminal(err) {

@@ -35,7 +35,11 @@ var _ queuerun.Events[int] = (*run[int])(nil)
 
 // Changed implements queuerun.Events.
 func (r *run[K]) Changed(key K, event queuerun.Event) bool {
-	now, hash := r.stamp(), hashOf(key)
+	hash, ours := r.admit(key)
+	if !ours {
+		return r.ctx.Err() == nil
+	}
+	now := r.stamp()
 	if !r.lock() {
 		return false
 	}
@@ -46,8 +50,8 @@ func (r *run[K]) Changed(key K, event queuerun.Event) bool {
 
 // Cached implements queuerun.Events.
 func (r *run[K]) Cached(key K, event queuerun.Event) {
-	now, hash := r.stamp(), hashOf(key)
-	if r.lock() {
+	now := r.stamp()
+	if hash, ours := r.admit(key); ours && r.lock() {
 		r.backlog.markCached(key, r.backlog.table.get(key, hash), event, now)
 		r.unlock()
 	}
@@ -55,8 +59,9 @@ func (r *run[K]) Cached(key K, event queuerun.Event) {
 
 // Wrote implements queuerun.Events.
 func (r *run[K]) Wrote(key K, event queuerun.Event) {
-	w, hash := write{Event: event, until: r.now().add(writeWait)}, hashOf(key)
-	if !r.lock() {
+	w := write{Event: event, until: r.now().add(writeWait)}
+	hash, ours := r.admit(key)
+	if !ours || !r.lock() {
 		return
 	}
 	defer r.mu.Unlock()

@@ -15,6 +15,7 @@ import (
 
 	"github.com/keelson/keelson/barrier"
 	"github.com/keelson/keelson/leader"
+	"github.com/keelson/keelson/leader/shard"
 )
 
 // Config says what the probes report. Every field may be nil.
@@ -25,6 +26,9 @@ type Config struct {
 	// Elector fails readiness while it is forbidden to use its Lease, and so can never
 	// lead, and liveness as its Live does. An outage of the API server fails neither.
 	Elector *leader.Elector
+
+	// Group does for a member of a group what Elector does for an elector.
+	Group *shard.Group
 
 	// Other answers all other paths, such as /metrics.
 	Other http.Handler
@@ -90,6 +94,9 @@ func (c Config) live(r *http.Request) (err error) {
 	if c.Elector != nil {
 		err = errors.Join(err, c.Elector.Live(r))
 	}
+	if c.Group != nil {
+		err = errors.Join(err, c.Group.Live(r))
+	}
 	return err
 }
 
@@ -98,9 +105,17 @@ func (c Config) ready(r *http.Request) (err error) {
 		err = c.Barrier.Ready(r)
 	}
 	if c.Elector != nil {
-		if refusal := c.Elector.Status().Err; apierrors.IsForbidden(refusal) {
-			err = errors.Join(err, refusal)
-		}
+		err = errors.Join(err, ifForbidden(c.Elector.Status().Err))
+	}
+	if c.Group != nil {
+		err = errors.Join(err, ifForbidden(c.Group.Status().Err))
 	}
 	return err
+}
+
+func ifForbidden(err error) error {
+	if apierrors.IsForbidden(err) {
+		return err
+	}
+	return nil
 }

@@ -33,7 +33,7 @@ Example:
 
 func main() {
 	cmd := cli.New("kubebuilder", "KUBEBUILDER", usage, slog.LevelInfo)
-	flags := operator.DefineFlags(cmd)
+	flags := operator.DefineFlags(cmd).OfferShards()
 	exitOnLoss := cmd.Flags.Bool("exit-on-loss", false, "exit after losing the Lease, as a stock manager does")
 	cmd.Main(func(ctx context.Context, args []string) error {
 		if len(args) > 0 {
@@ -57,7 +57,7 @@ func main() {
 				BindAddress:   cmp.Or(flags.MetricsAddress, "0"),
 				ExtraHandlers: map[string]http.Handler{"/healthz": alive, "/readyz": alive},
 			},
-		}, flags.Pod)
+		}, ctrlruntime.Config{Pod: flags.Pod, Shards: flags.Shards})
 		if err != nil {
 			return err
 		}
@@ -66,8 +66,8 @@ func main() {
 }
 
 // exiting differs from a stock operator in one line.
-func exiting(restConfig *rest.Config, options ctrl.Options, pod string) (ctrl.Manager, error) {
-	mgr, err := ctrlruntime.NewManager(restConfig, options, ctrlruntime.Config{Pod: pod})
+func exiting(restConfig *rest.Config, options ctrl.Options, cfg ctrlruntime.Config) (ctrl.Manager, error) {
+	mgr, err := ctrlruntime.NewManager(restConfig, options, cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -75,8 +75,9 @@ func exiting(restConfig *rest.Config, options ctrl.Options, pod string) (ctrl.Ma
 }
 
 // stayingUp gets new controllers for each term, so it outlives a loss of the Lease.
-func stayingUp(restConfig *rest.Config, options ctrl.Options, pod string) (ctrl.Manager, error) {
-	return ctrlruntime.NewManager(restConfig, options, ctrlruntime.Config{Setup: setup, Pod: pod})
+func stayingUp(restConfig *rest.Config, options ctrl.Options, cfg ctrlruntime.Config) (ctrl.Manager, error) {
+	cfg.Setup = setup
+	return ctrlruntime.NewManager(restConfig, options, cfg)
 }
 
 // setup adds what runs only on the leader.

@@ -73,6 +73,7 @@ func newController(o *options, env environment) (c *controller, err error) {
 	c.informers, c.services, c.nodes, c.source = []cache.SharedIndexInformer{services, nodes}, services.GetIndexer(), nodes.GetIndexer(), source
 	c.queue, err = informer.NewQueue(requeue.Config[string]{
 		Reconcile: c.reconcile, ExtraResync: c.keysInTheCloud, ResyncPeriod: *o.resync, Workers: o.workers,
+		ShardKey:   func(key string) string { return key }, // Services share nothing in the cloud.
 		MinBackoff: *o.poll, RetryRate: 5, Logger: c.log, Hooks: metrics.Queue[string](c.metrics, name),
 	}, source, informer.FilterUpdates(nodeSource, func(before, after *member) bool { return before.address != after.address }))
 	return c, err

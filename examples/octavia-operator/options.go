@@ -25,7 +25,7 @@ type options struct {
 }
 
 func defineFlags(cmd *cli.Command) *options {
-	o, f := &options{backend: balancer.DefineFlags(cmd), access: openstack.DefineFlags(cmd), frame: operator.DefineFlags(cmd)}, cmd.Flags
+	o, f := &options{backend: balancer.DefineFlags(cmd), access: openstack.DefineFlags(cmd), frame: operator.DefineFlags(cmd).OfferShards()}, cmd.Flags
 	f.StringVar(&o.cluster, "cluster-name", "", "a name that no other cluster in the project has; it marks what this one owns (required)")
 	f.StringVar(&o.class, "class", "keelson/octavia", "the loadBalancerClass of the Services to serve, and their finalizer")
 	f.StringVar(&o.subnet, "subnet", "", "name or id of the subnet for the load balancers' own addresses (required)")

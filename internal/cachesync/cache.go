@@ -111,6 +111,9 @@ func (c *Cache) cached(key string) state {
 	return state{exists: true, version: versionOf(obj)}
 }
 
+// Holds reports whether the store has an object with that key.
+func (c *Cache) Holds(key string) bool { return c.cached(key).exists }
+
 // Stopped reports whether the informer has been stopped.
 func (c *Cache) Stopped() bool { return c.informer.IsStopped() }
 

@@ -67,6 +67,18 @@ func (c *Cache) Follow(cfg Config) *Follower {
 	return &Follower{cache: c, cfg: cfg, began: time.Now(), changed: make(chan struct{})}
 }
 
+// CatchUp follows the cache only until it is no older than this call; see [Follower.Wait]. It leaves
+// other followers alone, so what they guard reads on meanwhile.
+func (c *Cache) CatchUp(ctx context.Context, cfg Config) error {
+	f := c.Follow(cfg)
+	following, stop := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { _ = f.Run(following) }) // It has stepped down, and the next term's follower decides on an exit.
+	defer running.Wait()
+	defer stop()
+	return f.Wait(ctx)
+}
+
 // Run follows the cache until ctx ends. If the cache is needed and stays out of date, Run
 // steps down from the term of ctx. Where that cannot cure it, Run returns a terminal
 // error, so that the process restarts.

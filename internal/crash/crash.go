@@ -16,6 +16,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
 )
 
 // linePrefix is a stored format; see docs/formats.md.
@@ -30,6 +31,11 @@ type Process struct {
 }
 
 func (p Process) line() string { return linePrefix + p.Identity }
+
+// Valid reports whether p can name a Pod. Anyone may have written it, and it goes into a URL.
+func (p Process) Valid() bool {
+	return p.UID != "" && len(validation.IsDNS1123Label(p.Namespace)) == 0 && len(validation.IsDNS1123Subdomain(p.Name)) == 0
+}
 
 // Pod returns the Pod's namespace and name, for messages.
 func (p Process) Pod() string { return p.Namespace + "/" + p.Name }

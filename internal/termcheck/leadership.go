@@ -9,12 +9,21 @@ import (
 type Leadership interface {
 	Term
 
+	// Token returns the fencing token, or 0 if there is none.
+	Token() uint64
+
+	// Divide begins a term within this one, for one slot of a group's member.
+	Divide(token uint64) Part
+
 	// StepDown ends the term, so that another replica can lead.
 	StepDown(cause error)
 
 	// ShowWait adds what reason returns to the elector's Status, unless it is nil.
 	// That lasts until the term ends, or hide is called.
 	ShowWait(reason func() error) (hide func())
+
+	// Waiting returns what those reasons say now.
+	Waiting() error
 
 	// History returns what the elector has seen happen to the API server.
 	History() History
@@ -28,6 +37,17 @@ type Leadership interface {
 
 	// KeepLease makes the elector leave the Lease to expire after this term.
 	KeepLease()
+}
+
+// A Part is a term within another, which it cannot outlast. StepDown ends that other too.
+type Part interface {
+	Leadership
+
+	// End ends the part, while no other replica can yet work in its place.
+	End(cause error)
+
+	// Release says that its work has drained, so that another replica soon may.
+	Release()
 }
 
 // History holds when things were last seen to happen. A zero time means never.

@@ -3,7 +3,9 @@ package leadertest
 import (
 	"context"
 
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
@@ -102,8 +104,26 @@ func (l leases) DeleteCollection(ctx context.Context, opts metav1.DeleteOptions,
 	return err
 }
 
-func (leases) Patch(context.Context, string, types.PatchType, []byte, metav1.PatchOptions, ...string) (*coordinationv1.Lease, error) {
-	return nil, unsupported("Patch")
+func (l leases) Patch(
+	ctx context.Context, name string, kind types.PatchType, body []byte, opts metav1.PatchOptions, subresources ...string,
+) (*coordinationv1.Lease, error) {
+	if kind != types.JSONPatchType || len(subresources) > 0 {
+		return nil, unsupported("any patch but a JSON patch of a Lease")
+	}
+	patch, err := jsonpatch.DecodePatch(body)
+	if err != nil {
+		return nil, apierrors.NewBadRequest(err.Error())
+	}
+	return send(ctx, l.client, "patch", name, func() (*coordinationv1.Lease, error) {
+		lease, err := l.client.server.patched(l.key(name), patch)
+		if err == nil {
+			lease, err = received(l.namespace, lease, opts.DryRun)
+		}
+		if err != nil {
+			return nil, err
+		}
+		return l.client.server.update(lease)
+	})
 }
 
 func (leases) Apply(context.Context, *applyv1.LeaseApplyConfiguration, metav1.ApplyOptions) (*coordinationv1.Lease, error) {

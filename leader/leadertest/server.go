@@ -1,5 +1,5 @@
 // Package leadertest is an in-memory Lease API for testing code that runs under
-// an elector. It uses no sockets, so it works inside [testing/synctest], where
+// an elector, or under a group of package shard. It uses no sockets, so it works inside [testing/synctest], where
 // an hour's partition takes a millisecond.
 //
 // Unlike client-go's fake clientset, it enforces the rules that mutual exclusion
@@ -9,26 +9,30 @@
 //
 // For crash takeover, [Server.Container] plays a Pod and its kubelet.
 //
-// Every namespace exists. Patch, Apply, dry runs, finalizers and generateName are
-// refused, and lists come in one page.
+// Every namespace exists. Patches other than JSON patches, dry runs, finalizers and
+// generateName are refused, and lists come in one page.
 package leadertest
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"strconv"
 	"sync"
 	"time"
 
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
@@ -144,6 +148,29 @@ func (s *Server) update(lease *coordinationv1.Lease) (*coordinationv1.Lease, err
 		s.commit(old, lease)
 	}
 	return lease.DeepCopy(), nil
+}
+
+// patched returns what a patch would make of a Lease.
+func (s *Server) patched(key types.NamespacedName, patch jsonpatch.Patch) (*coordinationv1.Lease, error) {
+	old, exists := s.leases[key]
+	if !exists {
+		return nil, apierrors.NewNotFound(resource, key.Name)
+	}
+	text, err := json.Marshal(old)
+	if err == nil {
+		text, err = patch.Apply(text)
+	}
+	lease := &coordinationv1.Lease{}
+	if err == nil {
+		err = json.Unmarshal(text, lease)
+	}
+	if err != nil { // The real server does not say why either.
+		return nil, apierrors.NewGenericServerResponse(http.StatusUnprocessableEntity, "", schema.GroupResource{}, "", err.Error(), 0, false)
+	}
+	if lease.Name != key.Name {
+		return nil, apierrors.NewBadRequest("a patch cannot rename a Lease")
+	}
+	return lease, nil
 }
 
 func (s *Server) delete(key types.NamespacedName, pre *metav1.Preconditions) error {

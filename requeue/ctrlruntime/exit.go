@@ -91,7 +91,7 @@ func (e *exit) after(runTerm func(context.Context) error) func(context.Context) 
 		gated := e.gated
 		e.drained = true
 		e.mu.Unlock()
-		if gated && elected && !e.release {
+		if gated && elected && !e.release && e.announced() {
 			lease.KeepLease()
 		}
 		//mutant:false With work behind Elected, the Lease is held until all else has stopped.
@@ -105,6 +105,16 @@ func (e *exit) after(runTerm func(context.Context) error) func(context.Context) 
 		defer e.mu.Unlock()
 		e.finished = true
 		return nil
+	}
+}
+
+// announced reports whether work behind Elected may have started. In a group it does on one member.
+func (e *exit) announced() bool {
+	select {
+	case <-e.elected:
+		return true
+	default:
+		return false
 	}
 }
 

@@ -39,6 +39,7 @@ type follower struct {
 	cache *cachesync.Cache
 	ctx   context.Context // ends with the term, or when the informer has been removed
 	stop  context.CancelFunc
+	extra bool // it only stands in until the cache has caught up with a gain of slots
 }
 
 func newGate(ctx context.Context, limit time.Duration, log *slog.Logger, handedOut *sync.Map) *gate {
@@ -47,7 +48,49 @@ func newGate(ctx context.Context, limit time.Duration, log *slog.Logger, handedO
 	return g
 }
 
+// follow makes what uses a cache wait for it, for the rest of the term.
 func (g *gate) follow(key typeKey, c *cachesync.Cache) {
+	f := g.startFollower(key, c)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.followers[key] = append(slices.Clip(g.followers[key]), f)
+}
+
+// catchUp returns once each cache is no older than this call. Other readers go on meanwhile. If a
+// type cannot be listed, it returns without that, and all its readers wait from then on.
+func (g *gate) catchUp(byType map[typeKey][]*cachesync.Cache) {
+	var waiting sync.WaitGroup
+	defer waiting.Wait()
+	for key, caches := range byType {
+		for _, c := range caches {
+			f := g.startFollower(key, c)
+			waiting.Go(func() {
+				if await(g.ctx, []follower{f}, (*cachesync.Follower).WaitWhileListable) == nil {
+					f.stop()
+					return
+				}
+				f.extra = true
+				g.mu.Lock()
+				defer g.mu.Unlock()
+				g.dropExtras(key, func(older follower) bool { return older.cache == c })
+				g.followers[key] = append(g.followers[key], f)
+			})
+		}
+	}
+}
+
+// dropExtras stops and removes some of a type's extra followers. It is called with the lock held.
+func (g *gate) dropExtras(key typeKey, which func(follower) bool) {
+	g.followers[key] = slices.DeleteFunc(slices.Clone(g.followers[key]), func(f follower) bool {
+		drop := f.extra && which(f)
+		if drop {
+			f.stop()
+		}
+		return drop
+	})
+}
+
+func (g *gate) startFollower(key typeKey, c *cachesync.Cache) follower {
 	f := follower{cache: c, Follower: c.Follow(cachesync.Config{Limit: g.limit, Excuse: true, Log: g.log, Needed: func() bool {
 		_, kept := g.handedOut.Load(key)
 		g.mu.RLock()
@@ -55,9 +98,6 @@ func (g *gate) follow(key typeKey, c *cachesync.Cache) {
 		return (kept || g.watched[key]) && !c.Stopped()
 	}})}
 	f.ctx, f.stop = context.WithCancel(g.ctx)
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.followers[key] = append(slices.Clip(g.followers[key]), f)
 	g.following.Go(func() {
 		if err := f.Run(f.ctx); err != nil {
 			g.mu.Lock()
@@ -66,6 +106,7 @@ func (g *gate) follow(key typeKey, c *cachesync.Cache) {
 			g.fail(err)
 		}
 	})
+	return f
 }
 
 // close ends the gate's work, and returns the error with which a cache ended the term, if any.
@@ -209,5 +250,6 @@ func (g *gate) dropRemoved() {
 			left := slices.DeleteFunc(slices.Clone(followers), func(f follower) bool { return f.cache.Stopped() })
 			g.followers[key], g.watched[key] = left, g.watched[key] && len(left) > 0
 		}
+		g.dropExtras(key, follower.Usable)
 	}
 }

@@ -6,18 +6,19 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
 	"github.com/keelson/keelson/internal/alarm"
 	"github.com/keelson/keelson/internal/cachesync"
-	"github.com/keelson/keelson/leader"
 )
 
 // A typeKey names what controller-runtime keeps one informer for, in each namespace.
@@ -42,6 +43,9 @@ type informers struct {
 	// The typeKeys of informers that the program may keep from term to term, and read
 	// without passing the gate.
 	handedOut sync.Map
+
+	sharded bool
+	sharder atomic.Pointer[sharder] // of the term in progress, or nil
 
 	mu     sync.RWMutex
 	byType map[typeKey][]*cachesync.Cache
@@ -79,6 +83,9 @@ func (s *informers) track(next newInformerFunc) newInformerFunc {
 			func(lw toolscache.ListerWatcher) toolscache.SharedIndexInformer {
 				return next(lw, obj, resync, indexers)
 			})
+		if s.sharded {
+			_, _ = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{DeleteFunc: s.noteDeleted}) // Only one that has stopped refuses.
+		}
 		key := s.keyOf(obj)
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -88,6 +95,24 @@ func (s *informers) track(next newInformerFunc) newInformerFunc {
 		}
 		return informer
 	}
+}
+
+func (s *informers) noteDeleted(obj any) {
+	name, err := toolscache.DeletionHandlingObjectToName(obj)
+	if sharder := s.sharder.Load(); err == nil && sharder != nil {
+		sharder.noteDeleted(name.AsNamespacedName())
+	}
+}
+
+// holds reports whether any of the caches has an object of that name.
+func holds(byType map[typeKey][]*cachesync.Cache, name types.NamespacedName) bool {
+	key := toolscache.NamespacedNameAsObjectName(name).String()
+	for _, caches := range byType {
+		if slices.ContainsFunc(caches, func(c *cachesync.Cache) bool { return c.Holds(key) }) {
+			return true
+		}
+	}
+	return false
 }
 
 // running returns the informers that have not been removed.
@@ -157,10 +182,10 @@ func (s *informers) onlyUnlistable(only typeKey) (some bool) {
 
 // relistAfterRestores keeps a standby's cache, which webhooks read, from staying ahead
 // of restored storage. It lasts as long as ctx.
-func (s *informers) relistAfterRestores(ctx context.Context, elector *leader.Elector) {
+func (s *informers) relistAfterRestores(ctx context.Context, lastRestore func() time.Time) {
 	var last time.Time
 	for alarm.Sleep(ctx, time.Second) {
-		restored := elector.Status().Restored
+		restored := lastRestore()
 		if restored.Equal(last) {
 			continue
 		}

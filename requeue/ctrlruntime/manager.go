@@ -33,6 +33,7 @@ import (
 	"github.com/keelson/keelson/internal/cachesync"
 	"github.com/keelson/keelson/internal/task"
 	"github.com/keelson/keelson/leader"
+	"github.com/keelson/keelson/leader/shard"
 	"github.com/keelson/keelson/metrics"
 	"github.com/keelson/keelson/requeue"
 )
@@ -61,6 +62,12 @@ type Config struct {
 	// Pod is the name of this process's Pod, and turns on crash takeover as
 	// leader.Config.Pod does. With an Elector of your own, set it there instead.
 	Pod string
+
+	// Shards lets every replica work, as a group of package shard on the Lease that the
+	// Options name. Each request is reconciled by the member that has its namespace and name.
+	// Other leader-only Runnables, and controllers with a request type of their own, run on
+	// one member. It needs Options.LeaderElection and the verb patch, and excludes Elector.
+	Shards bool
 
 	// Elector decides who leads. By default, if Options.LeaderElection is set, one
 	// is made for the Lease and the timings that the Options name, with metrics in
@@ -112,9 +119,11 @@ func NewManager(restConfig *rest.Config, options manager.Options, cfg Config) (m
 		if err := checkLock(options); err != nil { // A program with Setup has never been refused for it.
 			m.log.Warn("using a Lease", "err", err)
 		}
-		if m.cfg.Elector, err = m.newElector(cmp.Or(options.LeaderElectionConfig, restConfig), options, collectors); err != nil {
+		if err := m.newElection(cmp.Or(options.LeaderElectionConfig, restConfig), options, collectors); err != nil {
 			return nil, fmt.Errorf("ctrlruntime: from the LeaderElection options: %w", err)
 		}
+	} else if cfg.Elector != nil {
+		m.election = electionOf(cfg.Elector)
 	}
 	return m, nil
 }
@@ -122,6 +131,8 @@ func NewManager(restConfig *rest.Config, options manager.Options, cfg Config) (m
 type electedManager struct {
 	manager.Manager
 	cfg         Config
+	election    *election    // nil if the replica always works
+	group       *shard.Group // nil without Config.Shards
 	log         *slog.Logger
 	stopTimeout time.Duration
 	informers   informers
@@ -151,6 +162,7 @@ func (m *electedManager) gateCache(options *manager.Options) {
 	if m.customCache = newCache != nil; !m.customCache {
 		newCache = cache.New
 	}
+	m.informers.sharded = m.cfg.Shards
 	m.informers.byType = map[typeKey][]*cachesync.Cache{}
 	options.Cache.NewInformer = m.informers.track(options.Cache.NewInformer)
 	options.NewCache = func(restConfig *rest.Config, cacheOptions cache.Options) (cache.Cache, error) {

@@ -62,7 +62,7 @@ func (m *electedManager) awaitBriefly(led <-chan error) error {
 		return err
 	case <-time.After(briefWait):
 	}
-	if !m.working.Load() && m.cfg.Elector != nil { // What is left is the release, which has a limit.
+	if !m.working.Load() && m.election != nil { // What is left is the release, which has a limit.
 		select {
 		case err := <-led:
 			return err
@@ -113,7 +113,7 @@ func (m *electedManager) startInner(ctx context.Context, stopLeading func()) (st
 }
 
 // canLose reports whether a term can end before a shutdown.
-func (m *electedManager) canLose() bool { return m.cfg.Elector != nil || m.cfg.Barrier != nil }
+func (m *electedManager) canLose() bool { return m.election != nil || m.cfg.Barrier != nil }
 
 func (m *electedManager) lead(ctx context.Context, types []watchedType) error {
 	if m.added != nil {
@@ -130,11 +130,12 @@ func (m *electedManager) lead(ctx context.Context, types []watchedType) error {
 	if m.exit.onLoss {
 		work = m.exit.after(work)
 	}
-	if m.cfg.Elector != nil {
-		work = m.exit.afterElector(m.cfg.Elector.Guard(work))
+	if m.election != nil {
+		term := work
+		work = m.exit.afterElector(func(ctx context.Context) error { return m.election.run(ctx, term) })
 		ctx, cancel := context.WithCancel(ctx)
 		var relisting sync.WaitGroup
-		relisting.Go(func() { m.informers.relistAfterRestores(ctx, m.cfg.Elector) })
+		relisting.Go(func() { m.informers.relistAfterRestores(ctx, m.election.restored) })
 		defer relisting.Wait()
 		defer cancel()
 	}

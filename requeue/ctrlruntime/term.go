@@ -17,6 +17,7 @@ import (
 
 	"github.com/keelson/keelson/internal/alarm"
 	"github.com/keelson/keelson/internal/cachesync"
+	"github.com/keelson/keelson/internal/slots"
 	"github.com/keelson/keelson/internal/task"
 	"github.com/keelson/keelson/internal/termcheck"
 )
@@ -25,9 +26,10 @@ import (
 // informers through it, lasts for one term.
 type term struct {
 	*electedManager
-	cache *termCache
-	gate  *gate // nil at start-up, when the Runnables are not going to be started
-	first bool  // this is the first call of Setup
+	cache   *termCache
+	gate    *gate    // nil at start-up, when the Runnables are not going to be started
+	sharder *sharder // nil without Config.Shards
+	first   bool     // this is the first call of Setup
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -147,6 +149,9 @@ func (m *electedManager) work(g *gate) error {
 		return err
 	}
 	defer t.close()
+	if table := slots.From(g.ctx); table != nil && m.group != nil {
+		t.sharder = newSharder(table, &m.informers)
+	}
 	t.mu.Lock()
 	t.started = true
 	for _, r := range t.runnables {
@@ -154,8 +159,13 @@ func (m *electedManager) work(g *gate) error {
 			t.start(r)
 		}
 	}
+	if t.sharder != nil {
+		t.startSharder()
+	}
 	t.mu.Unlock()
-	m.exit.announceElection()
+	if t.sharder == nil {
+		m.exit.announceElection()
+	}
 
 	<-t.ctx.Done()
 	if m.added != nil {
@@ -185,7 +195,13 @@ func (t *term) start(r manager.Runnable) {
 			t.run(r, w.Warmup)
 		}
 	}
-	t.run(r, r.Start)
+	if t.sharder == nil {
+		t.run(r, r.Start)
+	} else if start := t.sharder.shard(r); start != nil {
+		t.run(r, start)
+	} else {
+		t.run(r, t.onOneMember(r.Start))
+	}
 }
 
 func (t *term) run(r manager.Runnable, f func(context.Context) error) {

@@ -31,7 +31,7 @@ func missingInternals(c manager.Runnable) (missing []string) {
 		found bool
 		what  string
 	}{
-		{controllerField[reconcile.Reconciler](c, "Do") != nil, "Controller.Do, so the term's clock is not read before each reconcile"},
+		{controllerField[reconcile.Reconciler](c, "Do") != nil, "Controller.Do, so the term's clock is not read before each reconcile, and under Shards one member does all the work"},
 		{controllerField[rateLimiter](c, "RateLimiter") != nil, "Controller.RateLimiter, so an error's RetryAfter is ignored"},
 		{isController(c), "Controller.Name, so a controller waits for every type, and is not named in errors"},
 		{len(watchedTypes(c, nil)) == 1, "a controller's types, so a standby's cache is not warmed"},

@@ -11,6 +11,7 @@ import (
 
 	"github.com/keelson/keelson/internal/cachesync"
 	"github.com/keelson/keelson/internal/queuerun"
+	"github.com/keelson/keelson/internal/slots"
 	"github.com/keelson/keelson/requeue"
 )
 
@@ -26,16 +27,29 @@ type feed[K comparable] struct {
 	// These belong to resync, which the queue never calls concurrently.
 	run       queuerun.Run
 	followers []*cachesync.Follower
+	gain      uint64 // under a group, the caches are no older than this gain of slots
 }
 
 func (f *feed[K]) resync(ctx context.Context) (keys []K, err error) {
+	var gain uint64
+	if table := slots.From(ctx); table != nil {
+		gain = table.Grants().Latest
+	}
 	if run := queuerun.From(ctx); run != f.run {
 		f.attach(run)
+		f.gain = gain
 	}
 	for _, follower := range f.followers {
 		if err := follower.Wait(ctx); err != nil {
 			return nil, err
 		}
+	}
+	//mutant:false A gained slot starts from a cache that is no older than its gain.
+	if gain > f.gain {
+		if err := f.catchUp(ctx); err != nil {
+			return nil, err
+		}
+		f.gain = gain
 	}
 	for _, s := range f.sources {
 		select {
@@ -56,6 +70,15 @@ func (f *feed[K]) resync(ctx context.Context) (keys []K, err error) {
 	}
 	more, err := f.more(ctx)
 	return append(keys, more...), err
+}
+
+// catchUp waits until every cache has what another member wrote before it gave up its slots.
+func (f *feed[K]) catchUp(ctx context.Context) error {
+	g, ctx := errgroup.WithContext(ctx)
+	for _, s := range f.sources {
+		g.Go(func() error { return s.cache.CatchUp(ctx, f.follow) })
+	}
+	return g.Wait()
 }
 
 // attach follows the caches for as long as run lasts.

@@ -23,7 +23,8 @@ import (
 // informers, on every replica.
 //
 // The queue's Resync lists the keys of all cached objects. The first in each Run
-// waits for every cache to catch up with the server, deletions included. If
+// waits for every cache to catch up with the server, deletions included. So does
+// the first after each gain of slots, under a group of package shard. If
 // cfg.Resync is set it is called next, and its keys are added. For what exists
 // outside Kubernetes, and need not hold up other keys, use cfg.ExtraResync.
 //

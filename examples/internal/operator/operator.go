@@ -22,6 +22,7 @@ import (
 	"github.com/keelson/keelson/barrier/probes"
 	"github.com/keelson/keelson/examples/internal/cli"
 	"github.com/keelson/keelson/leader"
+	"github.com/keelson/keelson/leader/shard"
 	"github.com/keelson/keelson/metrics"
 )
 
@@ -30,7 +31,7 @@ type Func = func(context.Context) error
 
 // Flags are the shared flags.
 type Flags struct {
-	LeaderElect                                    bool
+	LeaderElect, Shards                            bool
 	LeaseNamespace, LeaseName, Pod, MetricsAddress string
 
 	cmd        *cli.Command
@@ -50,6 +51,12 @@ func DefineFlags(cmd *cli.Command) *Flags {
 	return f
 }
 
+// OfferShards adds --shards, for a program whose queues have a ShardKey.
+func (f *Flags) OfferShards() *Flags {
+	f.cmd.Flags.BoolVar(&f.Shards, "shards", false, "share the work among the replicas, on the Lease of --leader-elect, which this implies")
+	return f
+}
+
 // An Operator is one replica's cluster access, election, metrics and probes.
 type Operator struct {
 	// Config reaches the cluster on any replica. It has no rate limit of its own, and keeps
@@ -62,13 +69,15 @@ type Operator struct {
 	Registry *prometheus.Registry
 
 	flags   *Flags
-	elector *leader.Elector // nil without --leader-elect
+	elector *leader.Elector // nil without --leader-elect, or with --shards
+	group   *shard.Group    // nil without --shards
 	denied  sync.Map
 }
 
 // Load reads the kubeconfig, and fills in the Lease's namespace from it.
 func (f *Flags) Load() (*rest.Config, error) {
 	klog.SetSlogLogger(f.cmd.Log)
+	f.LeaderElect = f.LeaderElect || f.Shards
 	if err := CheckAddress("--metrics-address", f.MetricsAddress); err != nil {
 		return nil, err
 	}
@@ -101,23 +110,31 @@ func (f *Flags) New() (*Operator, error) {
 			return nil, err
 		}
 	}
-	if f.LeaderElect {
-		if o.elector, err = leader.New(leader.Config{
-			RESTConfig: config, Namespace: f.LeaseNamespace, Name: f.LeaseName, Pod: f.Pod,
-			Logger: f.cmd.Log, Hooks: o.Metrics.Elector(f.LeaseName),
-		}); err != nil {
-			return nil, cli.Usagef("--leader-elect-name, --leader-elect-namespace or --leader-elect-pod: %w", err)
-		}
+	switch {
+	case f.Shards:
+		o.group, err = shard.New(shard.Config{
+			RESTConfig: config, Namespace: f.LeaseNamespace, Name: f.LeaseName, Pod: f.Pod, Logger: f.cmd.Log, Hooks: o.Metrics.Group(f.LeaseName),
+		})
+	case f.LeaderElect:
+		o.elector, err = leader.New(leader.Config{
+			RESTConfig: config, Namespace: f.LeaseNamespace, Name: f.LeaseName, Pod: f.Pod, Logger: f.cmd.Log, Hooks: o.Metrics.Elector(f.LeaseName),
+		})
+	}
+	if err != nil {
+		return nil, cli.Usagef("--leader-elect-name, --leader-elect-namespace or --leader-elect-pod: %w", err)
 	}
 	return o, nil
 }
 
 // Fence wraps a transport so that only the leader writes through it.
 func (o *Operator) Fence(next http.RoundTripper) http.RoundTripper {
-	if o.elector == nil {
-		return next
+	switch {
+	case o.group != nil:
+		return o.group.Fence(next)
+	case o.elector != nil:
+		return o.elector.Fence(next)
 	}
-	return o.elector.Fence(next)
+	return next
 }
 
 // FencedConfig is Config for clients that do the leader's work.
@@ -127,12 +144,15 @@ func (o *Operator) FencedConfig() *rest.Config {
 	return config
 }
 
-// Lead returns work, to be run only while leading if --leader-elect is set.
+// Lead returns work, to be run only while leading if --leader-elect is set, or as a member with --shards.
 func (o *Operator) Lead(work Func) Func {
-	if o.elector == nil {
-		return work
+	switch {
+	case o.group != nil:
+		return o.group.Guard(work)
+	case o.elector != nil:
+		return o.elector.Guard(work)
 	}
-	return o.elector.Guard(work)
+	return work
 }
 
 // Denied reports whether err is a 403. The first for each rule is logged, with
@@ -158,7 +178,7 @@ func (r Rule) String() string {
 // Its error names the flag.
 func (o *Operator) Serve(flag, address string, deps *barrier.Barrier, handler http.Handler) Func {
 	return func(ctx context.Context) error {
-		if err := probes.Serve(ctx, address, probes.Config{Barrier: deps, Elector: o.elector, Other: handler}); err != nil {
+		if err := probes.Serve(ctx, address, probes.Config{Barrier: deps, Elector: o.elector, Group: o.group, Other: handler}); err != nil {
 			return fmt.Errorf("%s: %w", flag, err)
 		}
 		return nil
