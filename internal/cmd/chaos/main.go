@@ -45,14 +45,17 @@ func main() {
 	}
 
 	var err error
+	operators := []chaos.Operator{chaos.Keelson, chaos.ClientGo, chaos.ClientGoRelease}
 	switch {
 	case *recheck != "":
 		err = recheckRun(*recheck)
 	case *demo:
-		err = run(*out, "demo", chaos.Plan{Schedule: chaos.Demo()})
+		err = run(*out, "demo", chaos.Plan{Operators: operators, Schedule: chaos.Demo()})
 	default:
 		fmt.Printf("seed %d, %d faults\n", *seed, *faults)
-		err = run(*out, fmt.Sprint("seed-", *seed), chaos.Plan{Schedule: chaos.NewSchedule(*seed, *faults), FinalRotation: true})
+		err = run(*out, fmt.Sprint("seed-", *seed), chaos.Plan{
+			Operators: append(operators, chaos.KeelsonShards), Schedule: chaos.NewSchedule(*seed, *faults), FinalRotation: true,
+		})
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "chaos:", err)
@@ -74,7 +77,6 @@ func run(out, name string, plan chaos.Plan) error {
 	if err != nil {
 		return err
 	}
-	plan.Operators = []chaos.Operator{chaos.Keelson, chaos.ClientGo, chaos.ClientGoRelease}
 	plan.Progress = func(faults int) { fmt.Printf("recovered after fault %d\n", faults) }
 	histories, err := chaos.Run(ctx, bin, dir, plan)
 	if histories == nil {
@@ -97,7 +99,7 @@ func recheckRun(dir string) error {
 	return writeResults(histories, dir)
 }
 
-// writeResults prints the results and draws the timeline. Keelson's history is the first.
+// writeResults prints the results and draws the timeline.
 func writeResults(histories []*chaos.History, dir string) error {
 	var reports []*chaos.Report
 	for _, h := range histories {
@@ -108,8 +110,12 @@ func writeResults(histories []*chaos.History, dir string) error {
 	fmt.Println()
 	errs := []error{chaos.WriteTable(os.Stdout, reports), chaos.WriteSVG(&picture, reports), os.WriteFile(timeline, picture.Bytes(), 0o600)}
 	fmt.Println("\ntimeline:", timeline)
-	for _, v := range reports[0].Violations {
-		errs = append(errs, errors.New(reports[0].Describe(v)))
+	for _, r := range reports {
+		for _, v := range r.Violations {
+			if r.Operator.Ours() {
+				errs = append(errs, errors.New(r.Describe(v)))
+			}
+		}
 	}
 	return errors.Join(errs...)
 }

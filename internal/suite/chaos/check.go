@@ -39,7 +39,8 @@ type Report struct {
 	Tolerated time.Duration
 	// Refused counts the stale writes that the receiver rejected.
 	Refused int
-	// Leaderless is the time for which no running process had a term.
+	// Leaderless is the time for which no running process had a term. Under shards it is
+	// the mean over the slots.
 	Leaderless time.Duration
 	// LongestWait is the most that one term kept a key waiting, while its process ran.
 	LongestWait time.Duration
@@ -69,6 +70,25 @@ type checker struct {
 // was paused may finish the work that it had begun, in the usual time to stop.
 // After a restore, tokens start again, and a key that comes back may get a new address.
 func Check(h *History) *Report {
+	c := newChecker(h)
+	if h.Operator == KeelsonShards {
+		c.checkKeys()
+	} else {
+		c.checkTerms()
+		c.checkStarts()
+		c.checkWrites()
+		c.checkWaits()
+		c.checkCaches()
+	}
+	c.checkRecoveries()
+	c.checkAddresses()
+	c.checkExits()
+	slices.SortStableFunc(c.Violations, func(a, b Violation) int { return a.From.Compare(b.From) })
+	slices.Sort(c.RecoveryTimes)
+	return &c.Report
+}
+
+func newChecker(h *History) *checker {
 	c := &checker{Report: Report{History: h}, byID: map[string]Term{}, pauses: map[string][]Span{}}
 	// Work that outlives its term is a violation too, so extend each term to its last work.
 	lastWork := map[string]time.Time{}
@@ -92,17 +112,7 @@ func Check(h *History) *Report {
 			c.pauses[f.Process] = append(c.pauses[f.Process], f.Span)
 		}
 	}
-	c.checkTerms()
-	c.checkStarts()
-	c.checkWrites()
-	c.checkRecoveries()
-	c.checkWaits()
-	c.checkCaches()
-	c.checkAddresses()
-	c.checkExits()
-	slices.SortStableFunc(c.Violations, func(a, b Violation) int { return a.From.Compare(b.From) })
-	slices.Sort(c.RecoveryTimes)
-	return &c.Report
+	return c
 }
 
 func (c *checker) broken(promise Promise, s Span, detail string) {

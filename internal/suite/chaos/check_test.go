@@ -22,7 +22,10 @@ func validHistory() *History {
 			{Span: during(1, 10), ID: "a", Replica: 0, Process: "a1", Token: 5},
 			{Span: during(10, 20), ID: "b", Replica: 1, Process: "b1", Token: 9},
 		},
-		Work:       []Work{{during(2, 3), "a", "key", true, "one"}, {during(11, 12), "b", "key", true, "one"}},
+		Work: []Work{
+			{Span: during(2, 3), Term: "a", Key: "key", Found: true, Address: "one"},
+			{Span: during(11, 12), Term: "b", Key: "key", Found: true, Address: "one"},
+		},
 		Wants:      []Want{{Span: Span{From: at(0)}, Key: "key", Stored: at(0)}},
 		Writes:     []Write{{Term: "a", At: at(2), Accepted: true}, {Term: "b", At: at(11), Accepted: true}},
 		Exits:      []Exit{{At: at(10), Process: "a1", Asked: true}},

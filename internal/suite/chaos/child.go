@@ -61,10 +61,10 @@ func runChild(text string) error {
 		return err
 	}
 	src := newSource(&corev1.ConfigMap{}, core.ConfigMaps(string(cfg.Operator)), w)
-	if cfg.Operator != Keelson {
+	if !cfg.Operator.Ours() {
 		return runClientGo(ctx, w, src, api, cfg.Operator, cfg.Name)
 	}
-	return runKeelson(ctx, w, src, leader.Config{RESTConfig: api, Namespace: namespace, Name: string(Keelson), Identity: cfg.Name, Logger: slog.Default()})
+	return runKeelson(ctx, w, src, leader.Config{RESTConfig: api, Namespace: namespace, Name: string(cfg.Operator), Identity: cfg.Name, Logger: slog.Default()})
 }
 
 // reportStalls reports when the process was given no CPU for half of the time that

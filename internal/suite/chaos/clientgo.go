@@ -58,7 +58,7 @@ func runClientGo(ctx context.Context, w backend, src source, api *rest.Config, o
 		case <-won:
 			w.report(Message{Event: termBegan, At: time.Now(), Term: identity})
 			leading.Store(true)
-			r.runWorkqueue(context.WithValue(ctx, termInfoKey{}, termInfo{id: identity}), wanted)
+			r.runWorkqueue(context.WithValue(ctx, termKey{}, identity), wanted)
 			w.report(Message{Event: termEnded, At: time.Now(), Term: identity})
 		}
 	}()

@@ -19,7 +19,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func runOnRealProcesses(t *testing.T, plan Plan) *Report {
+func runOnRealProcesses(t *testing.T, plan Plan) (reports []*Report) {
 	t.Helper()
 	dir := t.TempDir()
 	t.Cleanup(func() {
@@ -34,25 +34,28 @@ func runOnRealProcesses(t *testing.T, plan Plan) *Report {
 	if err != nil {
 		t.Fatal(err)
 	}
-	r := Check(histories[0])
+	for _, h := range histories {
+		reports = append(reports, Check(h))
+	}
 	var table strings.Builder
-	if err := WriteTable(&table, []*Report{r}); err != nil {
+	if err := WriteTable(&table, reports); err != nil {
 		t.Fatal(err)
 	}
 	t.Log("\n", &table)
-	return r
+	return reports
 }
 
 func TestKeelsonKeepsItsPromisesOnRealProcesses(t *testing.T) {
 	t.Parallel()
 	seed, schedule := scheduleOfEveryKind(18)
 	t.Log("seed", seed)
-	r := runOnRealProcesses(t, Plan{Operators: []Operator{Keelson}, Schedule: schedule, FinalRotation: true})
-	for _, v := range r.Violations {
-		t.Error(r.Describe(v))
-	}
-	if want := 1 + len(schedule) + replicas; len(r.Recoveries) != want || len(r.Terms) < replicas {
-		t.Errorf("%d recoveries, want %d; %d terms", len(r.Recoveries), want, len(r.Terms))
+	for _, r := range runOnRealProcesses(t, Plan{Operators: []Operator{Keelson, KeelsonShards}, Schedule: schedule, FinalRotation: true}) {
+		for _, v := range r.Violations {
+			t.Error(r.Describe(v))
+		}
+		if want := 1 + len(schedule) + replicas; len(r.Recoveries) != want || len(r.Terms) < replicas {
+			t.Errorf("%s: %d recoveries, want %d; %d terms", r.Operator, len(r.Recoveries), want, len(r.Terms))
+		}
 	}
 }
 
@@ -72,7 +75,7 @@ func TestALeaderGivesWayOnRealProcesses(t *testing.T) {
 	for _, fault := range outlasting {
 		t.Run(string(fault.Kind), func(t *testing.T) {
 			t.Parallel()
-			mustGiveWay(t, runOnRealProcesses(t, Plan{Operators: []Operator{Keelson}, Schedule: []Burst{{fault}}}))
+			mustGiveWay(t, runOnRealProcesses(t, Plan{Operators: []Operator{Keelson}, Schedule: []Burst{{fault}}})[0])
 		})
 	}
 }
@@ -81,7 +84,7 @@ func TestCheckerFailsOnARealOverlap(t *testing.T) {
 	t.Parallel()
 	// A busy host can delay the standby until the old leader has given up.
 	for deadline := time.Now().Add(2 * testenv.Timeout); time.Now().Before(deadline); {
-		r := runOnRealProcesses(t, Plan{Operators: []Operator{ClientGoRelease}, Schedule: []Burst{deletedUnderALeaderCutOff}})
+		r := runOnRealProcesses(t, Plan{Operators: []Operator{ClientGoRelease}, Schedule: []Burst{deletedUnderALeaderCutOff}})[0]
 		if r.Count(OneTerm) > 0 && r.Count(NoStale) > 0 && r.Count(NoRestart) > 0 {
 			return
 		}

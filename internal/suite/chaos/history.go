@@ -1,6 +1,10 @@
 package chaos
 
-import "time"
+import (
+	"time"
+
+	"github.com/keelson/keelson/internal/slots"
+)
 
 // A History is all that happened to the replicas of one operator.
 type History struct {
@@ -17,6 +21,15 @@ type History struct {
 	Wants  []Want
 	// Restores are the times when the receiver forgot its highest token, after a restore of etcd.
 	Restores []time.Time
+	// Holdings are the members' slots, under shards. A term is then one membership.
+	Holdings []Holding
+}
+
+// A Holding lasts while a member reported that it had exactly these slots.
+type Holding struct {
+	Span
+	Process string
+	Slots   slots.Set
 }
 
 // A Want lasts from just before a key was created until just before it was deleted. A
@@ -75,11 +88,14 @@ type Work struct {
 	Term, Key string
 	Found     bool   // the key was in the cache
 	Address   string // of the key, if the reconcile succeeded in ensuring one
+	Token     uint64
+	Late      bool // its term had ended by the time that it had read the clock
 }
 
 // A Write is what a reconcile sends to the receiver.
 type Write struct {
 	Term  string
+	Key   string // under shards, where tokens compare only within one key
 	Token uint64
 	// At and Accepted are filled in by the receiver.
 	At       time.Time

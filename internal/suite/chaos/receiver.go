@@ -33,18 +33,18 @@ type receiver struct {
 	creates atomic.Int64
 
 	mu      sync.Mutex
-	highest uint64
+	highest map[string]uint64 // by Write.Key
 }
 
 func newReceiver(operator Operator) *receiver {
-	return &receiver{recorder: newRecorder(operator), cloud: fipalloctest.New(fipalloctest.Config{})}
+	return &receiver{recorder: newRecorder(operator), cloud: fipalloctest.New(fipalloctest.Config{}), highest: map[string]uint64{}}
 }
 
 // forgetTokens is what an administrator must do after a restore, since tokens may fall.
 func (r *receiver) forgetTokens() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.highest = 0
+	clear(r.highest)
 	r.update(func(h *History) { h.Restores = append(h.Restores, time.Now()) })
 }
 
@@ -52,11 +52,11 @@ func (r *receiver) forgetTokens() {
 func (r *receiver) receive(w Write) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	w.At, w.Accepted = time.Now(), w.Token >= r.highest
-	r.highest = max(r.highest, w.Token)
+	w.At, w.Accepted = time.Now(), w.Token >= r.highest[w.Key]
+	r.highest[w.Key] = max(r.highest[w.Key], w.Token)
 	r.update(func(h *History) { h.Writes = append(h.Writes, w) })
 	if !w.Accepted {
-		return fmt.Errorf("the token %d is below %d", w.Token, r.highest)
+		return fmt.Errorf("the token %d is below %d", w.Token, r.highest[w.Key])
 	}
 	return nil
 }

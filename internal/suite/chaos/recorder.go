@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/keelson/keelson/internal/slots"
 )
 
 // A Message is what a process reports about itself.
@@ -13,7 +15,9 @@ type Message struct {
 	Since time.Time // for a stall
 	Token uint64
 
-	Found, SteppedDown bool
+	Slots slots.Set
+
+	Found, SteppedDown, Late bool
 
 	Term, Key, Address string
 }
@@ -28,6 +32,7 @@ const (
 	workBegan
 	workEnded
 	stalled
+	slotsChanged
 )
 
 // A recorder builds a History. It is safe for concurrent use.
@@ -70,15 +75,30 @@ func (r *recorder) apply(replica int, process string, m Message) {
 		t.To, t.SteppedDown = m.At, m.SteppedDown
 	case workBegan:
 		r.working[j] = len(r.Work)
-		r.Work = append(r.Work, Work{Span: Span{From: m.At}, Term: m.Term, Key: m.Key, Found: m.Found})
+		r.Work = append(r.Work, Work{Span: Span{From: m.At}, Term: m.Term, Key: m.Key, Found: m.Found, Token: m.Token, Late: m.Late})
 	case workEnded:
 		w := &r.Work[r.working[j]]
 		if w.To, w.Address = m.At, m.Address; m.Address != "" {
 			r.ensured[m.Key] = *w
 		}
 		delete(r.working, j)
+	case slotsChanged:
+		if r.endHolding(process, m.At); m.Slots.Len() > 0 {
+			r.Holdings = append(r.Holdings, Holding{Span: Span{From: m.At}, Process: process, Slots: m.Slots})
+		}
 	case stalled:
 		r.Stalls[process] = append(r.Stalls[process], Span{m.Since, m.At})
+	}
+}
+
+func (r *recorder) endHolding(process string, at time.Time) {
+	for i, h := range slices.Backward(r.Holdings) {
+		if h.Process == process {
+			if h.To.IsZero() {
+				r.Holdings[i].To = at
+			}
+			return
+		}
 	}
 }
 
@@ -87,6 +107,7 @@ func (r *recorder) exit(e Exit) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.Exits = append(r.Exits, e)
+	r.endHolding(e.Process, e.At)
 	for j, i := range r.working {
 		if r.Terms[r.terms[j.term]].Process == e.Process {
 			r.Work[i].To = e.At

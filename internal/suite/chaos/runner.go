@@ -210,7 +210,7 @@ func (d *deployment) awaitRecovery(ctx context.Context, replica int) error {
 // recover, as its administrator would. The failure stays in its history, and the run goes on.
 func (d *deployment) recoverOrRestart(ctx context.Context, replica int) error {
 	err := d.awaitRecovery(ctx, replica)
-	if d.Operator == Keelson || !errors.Is(err, testenv.ErrGaveUp) {
+	if d.Operator.Ours() || !errors.Is(err, testenv.ErrGaveUp) {
 		return err
 	}
 	for _, r := range d.replicas {

@@ -28,10 +28,20 @@ var (
 // every tenth. A goroutine cannot be paused, so that fault is left to real processes.
 func TestSimulatedSchedules(t *testing.T) {
 	t.Parallel()
+	for _, operator := range []Operator{Keelson, KeelsonShards} {
+		t.Run(string(operator), func(t *testing.T) {
+			t.Parallel()
+			simulateSchedules(t, operator)
+		})
+	}
+}
+
+func simulateSchedules(t *testing.T, operator Operator) {
+	t.Helper()
 	var failed, faults, terms, stepDowns int
 	var longestWait time.Duration
 	for seed := *firstSeed; seed < *firstSeed+*schedules; seed++ {
-		r := simulate(t, Plan{Schedule: NewSchedule(seed, 5, Pause), FinalRotation: seed%10 == 0}, nil)
+		r := simulate(t, Plan{Operators: []Operator{operator}, Schedule: NewSchedule(seed, 5, Pause), FinalRotation: seed%10 == 0}, nil)
 		for _, v := range r.Violations {
 			t.Errorf("seed %d: %s", seed, r.Describe(v))
 		}
@@ -80,9 +90,30 @@ func TestSkippingTheHoldIsCaught(t *testing.T) {
 	}
 }
 
+// The same for a group, in which a member that is cut off works on beside those that take its slots.
+func TestSkippingTheHoldIsCaughtUnderShards(t *testing.T) {
+	// Some key must be in the slots of whichever replica that is.
+	for replica := range replicas {
+		burst := slices.Clone(deletedUnderALeaderCutOff)
+		burst[0].AtLeader, burst[0].Replica = false, replica
+		plan := Plan{Operators: []Operator{KeelsonShards}, Schedule: []Burst{burst}}
+		if r := simulate(t, plan, nil); len(r.Violations) > 0 || r.Refused > 0 {
+			t.Errorf("with the hold: %d refused, and %v", r.Refused, r.Violations)
+		}
+		for range 10 {
+			if r := simulate(t, plan, func(cfg *leader.Config) { cfg.SkipCreateHold = true }); r.Count(OneTerm) > 0 {
+				return
+			}
+		}
+	}
+	t.Error("no overlap was seen")
+}
+
 func simulate(t *testing.T, plan Plan, option func(*leader.Config)) (report *Report) {
 	t.Helper()
-	plan.Operators = []Operator{Keelson}
+	if plan.Operators == nil {
+		plan.Operators = []Operator{Keelson}
+	}
 	synctest.Test(t, func(t *testing.T) {
 		s := &simulation{server: leadertest.NewServer(), option: option}
 		histories, err := runPlan(t.Context(), s, plan)
@@ -105,8 +136,8 @@ type simulation struct {
 	down     bool
 }
 
-func (s *simulation) machine(Operator) (machine, error) {
-	m := &simulatedMachine{simulation: s}
+func (s *simulation) machine(operator Operator) (machine, error) {
+	m := &simulatedMachine{simulation: s, operator: operator}
 	s.machines = append(s.machines, m)
 	return m, nil
 }
@@ -157,9 +188,10 @@ func (s *simulation) change(f func()) {
 
 type simulatedMachine struct {
 	*simulation
-	api    *leadertest.Client // of the process that runs, if any
-	faults []Fault
-	dirty  bool
+	operator Operator
+	api      *leadertest.Client // of the process that runs, if any
+	faults   []Fault
+	dirty    bool
 }
 
 func (m *simulatedMachine) impair(faults []Fault) {
@@ -199,12 +231,12 @@ func (m *simulatedMachine) start(l *link) (instance, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	p := &simulatedProcess{link: l, machine: m, api: m.server.Client(), cancel: cancel, exited: make(chan int, 2)}
 	m.change(func() { m.api, m.dirty = p.api, true })
-	cfg := leader.Config{Client: p.api, Namespace: namespace, Name: string(Keelson), Identity: l.process, Logger: testenv.Quiet}
+	cfg := leader.Config{Client: p.api, Namespace: namespace, Name: string(m.operator), Identity: l.process, Logger: testenv.Quiet}
 	if m.option != nil {
 		m.option(&cfg)
 	}
 	m.running.Go(func() {
-		if runKeelson(ctx, l, newSource(&coordinationv1.Lease{}, pinged{p.api.Leases(string(Keelson))}, l), cfg) != nil {
+		if runKeelson(ctx, l, newSource(&coordinationv1.Lease{}, pinged{p.api.Leases(string(m.operator))}, l), cfg) != nil {
 			p.exited <- 1
 		} else {
 			p.exited <- 0
