@@ -102,9 +102,9 @@ func op[Value string | int](name, path string, value Value) operation {
 	return operation{name, path, text}
 }
 
-func annotationPath(key string) string {
-	return "/metadata/annotations/" + strings.NewReplacer("~", "~0", "/", "~1").Replace(key)
-}
+var pointerEscaper = strings.NewReplacer("~", "~0", "/", "~1")
+
+func annotationPath(key string) string { return "/metadata/annotations/" + pointerEscaper.Replace(key) }
 
 // patchOf returns w as a JSON patch, which also renews the Lease for other electors to see.
 func patchOf(w joint.Write, now metav1.MicroTime) []byte {

@@ -36,6 +36,11 @@ func Where(f func(slot uint8) bool) (s Set) {
 	return s
 }
 
+func only(slot uint8) (s Set) {
+	s[slot/8] = 0x80 >> (slot % 8)
+	return s
+}
+
 // Has reports whether slot is in s.
 func (s Set) Has(slot uint8) bool { return s[slot/8]&(0x80>>(slot%8)) != 0 }
 

@@ -21,6 +21,7 @@ type Table struct {
 
 	mu     sync.Mutex
 	slots  [Count]*slot // nil for those that are idle
+	busy   Set          // the others
 	closed bool
 }
 
@@ -92,17 +93,17 @@ func (t *Table) Grants() *Grants { return t.grants.Load() }
 func (t *Table) Busy() (busy Set, open bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return Where(func(slot uint8) bool { return t.slots[slot] != nil }), !t.closed && t.member.Check() == nil
+	return t.busy, !t.closed && t.member.Check() == nil
 }
 
 // Gain begins a term for each of the slots that is idle.
 func (t *Table) Gain(gained Set, token uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	gained = gained.Intersect(Where(func(slot uint8) bool { return t.slots[slot] == nil }))
-	if t.closed || gained.Len() == 0 {
+	if gained = gained.Minus(t.busy); t.closed || gained.Len() == 0 {
 		return
 	}
+	t.busy = t.busy.Union(gained)
 	t.publish(func(g *Grants) {
 		g.Running, g.Latest = g.Running.Union(gained), g.Latest+1
 		for i := range gained.All() {
@@ -161,7 +162,7 @@ func (t *Table) freeIfDrained(i uint8) {
 		s.limit.Stop()
 	}
 	s.term.Release()
-	t.slots[i] = nil
+	t.slots[i], t.busy = nil, t.busy.Minus(only(i))
 	t.cfg.Drained()
 }
 

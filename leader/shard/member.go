@@ -71,8 +71,11 @@ func (m *member) update(change func()) {
 
 func (m *member) Includes(lease *coordinationv1.Lease) bool {
 	m.mu.Lock()
-	ours := m.timings
+	ours, unchanged := m.timings, m.sameHeader(lease) && m.included() && lease.Annotations[entryPrefix+m.id] == m.entries[m.id].text
 	m.mu.Unlock()
+	if unchanged {
+		return true
+	}
 	if !heldByGroup(lease) {
 		return false
 	}
@@ -98,7 +101,7 @@ func (m *member) Observe(lease *coordinationv1.Lease, restored bool) joint.Obser
 		o.Peers, o.Overdue = m.peers(now)
 		//mutant:false A member stops work on the slots that the plan takes from it.
 		if m.table != nil && o.Reshaped {
-			m.table.Lose(slots.Every.Minus(m.plan.share(m.id)), ErrMoved)
+			m.table.Lose(slots.Every.Minus(m.shares[m.id]), ErrMoved)
 		}
 	}
 	after, refusal := m.record, m.standingBy()
@@ -112,7 +115,7 @@ func (m *member) Observe(lease *coordinationv1.Lease, restored bool) joint.Obser
 		log.Error("cannot join the group", "err", refusal)
 	}
 	if o.Member && o.Reshaped {
-		log.Info("the group has changed", "members", len(after.Members), "share", after.plan.share(m.id).Len())
+		log.Info("the group has changed", "members", len(after.Members), "share", after.shares[m.id].Len())
 		if !after.open() && (before == nil || before.uid != after.uid || !before.lists(m.id)) {
 			log.Info("no slot is taken until the hold is over: the Lease is new, and may have been deleted under replicas that are still working")
 		}
@@ -181,7 +184,7 @@ func (m *member) Acknowledged(version uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.table != nil && m.included() && m.open() {
-		m.table.Gain(m.entries[m.id].Slots.Intersect(m.plan.share(m.id)), version)
+		m.table.Gain(m.entries[m.id].Slots.Intersect(m.shares[m.id]), version)
 	}
 }
 

@@ -60,17 +60,23 @@ type entry struct {
 	Pod      *crash.Process `json:"pod,omitempty"`
 }
 
-// A record is one state of a Lease that a group holds.
+// A record is the header of a Lease that a group holds. It is never modified.
 type record struct {
 	header
-	plan        plan
-	uid         types.UID
-	annotations map[string]string
+	plan   plan
+	uid    types.UID
+	shares map[string]slots.Set // by ID, from the plan
+	text   string               // of the header
 }
 
 func (r *record) open() bool { return r.Open == r.uid }
 
 func (r *record) lists(id string) bool { return slices.Contains(r.Members, id) }
+
+// sameHeader reports whether a Lease has r's header, which then need not be parsed again.
+func (r *record) sameHeader(lease *coordinationv1.Lease) bool {
+	return r != nil && heldByGroup(lease) && *lease.Spec.HolderIdentity == r.Holder && lease.UID == r.uid && lease.Annotations[headerKey] == r.text
+}
 
 func heldByGroup(lease *coordinationv1.Lease) bool {
 	return lease != nil && lease.Spec.HolderIdentity != nil && strings.HasPrefix(*lease.Spec.HolderIdentity, holderPrefix)
@@ -83,9 +89,9 @@ func idOf(identity string) string { return identity[strings.LastIndexByte(identi
 
 // parse reads a Lease that a group holds.
 func parse(lease *coordinationv1.Lease) (*record, error) {
-	r := &record{uid: lease.UID, annotations: lease.Annotations}
+	r := &record{uid: lease.UID, text: lease.Annotations[headerKey]}
 	// A field of an unknown type leaves the others filled in, so a newer record still shows its version.
-	err := json.Unmarshal([]byte(lease.Annotations[headerKey]), &r.header)
+	err := json.Unmarshal([]byte(r.text), &r.header)
 	if r.Version > formatVersion {
 		return nil, fmt.Errorf("its record has version %d, and this release knows only %d", r.Version, formatVersion)
 	}
@@ -115,6 +121,10 @@ func (r *record) readPlan(holder string) error {
 			return fmt.Errorf("slot %d has no member", slot)
 		}
 		r.plan.owners[slot] = uint8(owner)
+	}
+	r.shares = map[string]slots.Set{}
+	for _, id := range r.Members {
+		r.shares[id] = r.plan.share(id)
 	}
 	return nil
 }

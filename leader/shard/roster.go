@@ -22,10 +22,10 @@ type roster struct {
 // A sighting is a member's entry, and what else is known of that member.
 type sighting struct {
 	entry
-	text  string // empty if the entry is missing
-	valid bool
-	since time.Time // when it was first seen as it is
-	ended bool      // its process is proved to have ended
+	text          string
+	exists, valid bool
+	since         time.Time // when it was first seen as it is
+	ended         bool      // its process is proved to have ended
 }
 
 // compatible reads a Lease that a group holds, if a replica with these timings may join it.
@@ -48,7 +48,9 @@ func (r *roster) observe(lease *coordinationv1.Lease, ours timings, restored boo
 	if restored {
 		r.restored = now
 	}
-	if heldByGroup(lease) {
+	if before.sameHeader(lease) {
+		r.record = before
+	} else if heldByGroup(lease) {
 		r.record, r.refusal = compatible(lease, ours)
 	}
 	if r.record == nil {
@@ -61,17 +63,15 @@ func (r *roster) observe(lease *coordinationv1.Lease, ours timings, restored boo
 		r.heldFrom = now
 	}
 	for _, id := range r.Members {
-		s, text := seen[id], lease.Annotations[entryPrefix+id]
-		//mutant:false Each renewal starts a member's silence again.
-		if s != nil && s.text != text {
-			s = &sighting{ended: s.ended}
-		} else if s == nil {
+		s, known := seen[id]
+		if !known {
 			s = &sighting{}
 		}
-		if r.entries[id] = s; s.since.IsZero() {
-			s.text, s.since = text, now
+		if text, exists := lease.Annotations[entryPrefix+id]; !known || text != s.text || exists != s.exists {
+			s.text, s.exists, s.since = text, exists, now
 			s.entry, s.valid = parseEntry(id, text)
 		}
+		r.entries[id] = s
 	}
 	return before == nil || before.Generation != r.Generation
 }
@@ -81,7 +81,7 @@ func (r *roster) follows(lease *coordinationv1.Lease) bool {
 	if r.record == nil || !heldByGroup(lease) || lease.UID != r.uid || *lease.Spec.HolderIdentity != r.Holder {
 		return false
 	}
-	if lease.Annotations[headerKey] != r.annotations[headerKey] {
+	if !r.sameHeader(lease) {
 		if other, err := parse(lease); err == nil && other.Generation < r.Generation {
 			return true
 		}

@@ -66,7 +66,7 @@ var errProbation = errors.New("it has stepped down, and takes no share until its
 
 // waiting returns why a member works on less than an even share.
 func (m *member) waiting() error {
-	share := m.plan.share(m.id)
+	share := m.shares[m.id]
 	if share.Len() == 0 && m.probation {
 		return errProbation
 	}

@@ -99,13 +99,13 @@ func (m *member) Write(goal joint.Goal, pod *crash.Process) joint.Write {
 	}
 	//mutant:false A claim tests the plan.
 	if c.claims {
-		w.Expect[headerKey] = m.annotations[headerKey]
+		w.Expect[headerKey] = m.text
 	}
 	if c.header != nil {
-		w.Expect[headerKey], w.Set[headerKey] = m.annotations[headerKey], encode(*c.header)
+		w.Expect[headerKey], w.Set[headerKey] = m.text, encode(*c.header)
 	}
 	for _, id := range c.dropped {
-		if _, exists := m.annotations[entryPrefix+id]; exists {
+		if m.entries[id].exists {
 			w.Remove = append(w.Remove, entryPrefix+id)
 			//mutant:skip A member that has renewed after all is not dropped.
 			w.Expect[entryPrefix+id] = m.entries[id].text
@@ -115,7 +115,7 @@ func (m *member) Write(goal joint.Goal, pod *crash.Process) joint.Write {
 	case goal != joint.Leave:
 		w.Set[w.Entry] = m.nextEntry(c.held, pod)
 	case len(m.Members) == 1:
-		w.Expect[headerKey], w.Remove, w.Release = m.annotations[headerKey], append(w.Remove, headerKey), true
+		w.Expect[headerKey], w.Remove, w.Release = m.text, append(w.Remove, headerKey), true
 	}
 	return w
 }
@@ -138,7 +138,7 @@ func (m *member) toLeave() change {
 
 // toRenew keeps the slots that are busy or still planned for this member, and gives up the rest.
 func (m *member) toRenew() change {
-	keep := m.plan.share(m.id)
+	keep := m.shares[m.id]
 	//mutant:false A slot is not given up while its work is running.
 	if m.table != nil {
 		busy, _ := m.table.Busy()
@@ -163,7 +163,7 @@ func (m *member) toStay(now time.Time) change {
 		}
 	}
 	c.dropped = without(c.dropped, []string{m.id})
-	members, share := without(m.Members, c.dropped), m.plan.share(m.id)
+	members, share := without(m.Members, c.dropped), m.shares[m.id]
 	opens := !m.open() && !now.Before(m.holdEnds())
 	if len(c.dropped) > 0 || opens || share.Len() == 0 && !m.probation {
 		next := m.planFor(members)
