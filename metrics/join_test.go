@@ -12,6 +12,7 @@ import (
 	"github.com/keelson/keelson/fipalloc"
 	"github.com/keelson/keelson/lbwait"
 	"github.com/keelson/keelson/leader"
+	"github.com/keelson/keelson/leader/shard"
 	"github.com/keelson/keelson/metrics"
 	"github.com/keelson/keelson/requeue"
 )
@@ -21,6 +22,7 @@ func TestEveryHookIsJoined(t *testing.T) {
 	testJoin[fipalloc.Hooks](t)
 	testJoin[lbwait.Hooks](t)
 	testJoin[leader.Hooks](t)
+	testJoin[shard.Hooks](t)
 	testJoin[requeue.Hooks[string]](t)
 }
 

@@ -28,6 +28,7 @@ import (
 	"github.com/keelson/keelson/lbwait/lbwaittest"
 	"github.com/keelson/keelson/leader"
 	"github.com/keelson/keelson/leader/leadertest"
+	"github.com/keelson/keelson/leader/shard"
 	"github.com/keelson/keelson/metrics"
 	"github.com/keelson/keelson/requeue"
 )
@@ -109,6 +110,15 @@ func TestMetricsFollowThePrimitivesAndAreAllDocumented(t *testing.T) {
 		api.BlackHole()
 		time.Sleep(time.Minute)
 		expect(`keelson_leader_terms_total{name="l"} 2`, `keelson_leader_term_ends_total{cause="expired",name="l"} 1`)
+
+		group := must(shard.New(shard.Config{
+			Client: leadertest.NewServer().Client(), Namespace: "ns", Name: "g", SkipCreateHold: true, Hooks: m.Group("g"), Logger: testenv.Quiet,
+		}))
+		member := testenv.Go(t, group.Guard(func(ctx context.Context) error { <-ctx.Done(); return nil }))
+		expect(`keelson_shard_slots{name="g"} 256`, `leader_election_master_status{name="g"} 1`, `keelson_leader_terms_total{name="g"} 1`)
+		must(0, member.Stop())
+		expect(`keelson_shard_slots{name="g"} 0`, `leader_election_master_status{name="g"} 0`,
+			`keelson_shard_slot_moves_total{direction="gained",name="g"} 256`, `keelson_shard_slot_moves_total{direction="lost",name="g"} 256`)
 
 		lbs, ips := &lbwaittest.Provider{}, fipalloctest.New(fipalloctest.Config{})
 		waiter := must(lbwait.New(lbs, lbwait.Config{MinInterval: time.Second, Hooks: m.Waiter("c"), Logger: testenv.Quiet}))

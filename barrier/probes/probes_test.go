@@ -18,6 +18,7 @@ import (
 	"github.com/keelson/keelson/internal/testing/testenv"
 	"github.com/keelson/keelson/leader"
 	"github.com/keelson/keelson/leader/leadertest"
+	"github.com/keelson/keelson/leader/shard"
 )
 
 func get(handler http.Handler, path string) *httptest.ResponseRecorder {
@@ -66,6 +67,25 @@ func TestOnlyWhatWillNotHealFailsAnElectorsProbes(t *testing.T) {
 		expect("leading without a watch", 200, 200)
 		api.BlackHole()
 		expect("with stuck work", 503, 200)
+	})
+}
+
+func TestAMembersProbesAreLikeAnElectors(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := leadertest.NewServer().Client()
+		group, err := shard.New(shard.Config{Client: api, Namespace: "ns", Name: "lease", Logger: testenv.Quiet})
+		if err != nil {
+			t.Fatal(err)
+		}
+		handler := probes.Handler(probes.Config{Group: group})
+		api.Forbid("patch")
+		testenv.Go(t, group.Guard(func(context.Context) error { <-t.Context().Done(); return nil }))
+		if time.Sleep(5 * time.Second); get(handler, "/livez").Code != 200 || get(handler, "/readyz").Code != 503 {
+			t.Error("without permission it is dead, or ready")
+		}
+		if time.Sleep(time.Minute); get(handler, "/livez").Code != 503 {
+			t.Error("it is live with stuck work")
+		}
 	})
 }
 

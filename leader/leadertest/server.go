@@ -25,7 +25,7 @@ import (
 	"sync"
 	"time"
 
-	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	jsonpatch "github.com/evanphx/json-patch/v5"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -144,7 +144,7 @@ func (s *Server) update(lease *coordinationv1.Lease) (*coordinationv1.Lease, err
 		return nil, err
 	}
 	lease.UID, lease.CreationTimestamp = old.UID, old.CreationTimestamp
-	if !equality.Semantic.DeepEqual(lease, old) {
+	if !lease.Spec.RenewTime.Equal(old.Spec.RenewTime) || !equality.Semantic.DeepEqual(lease, old) { // The first is far quicker.
 		s.commit(old, lease)
 	}
 	return lease.DeepCopy(), nil

@@ -28,6 +28,7 @@ type member struct {
 	timings timings
 	roster
 	writes    uint64
+	lastEntry string
 	table     *slots.Table // of the term in progress, or nil
 	probation bool         // it has stepped down, and takes no share until it shows that it can work
 }
@@ -71,9 +72,9 @@ func (m *member) update(change func()) {
 
 func (m *member) Includes(lease *coordinationv1.Lease) bool {
 	m.mu.Lock()
-	ours, unchanged := m.timings, m.sameHeader(lease) && m.included() && lease.Annotations[entryPrefix+m.id] == m.entries[m.id].text
+	ours, asWritten := m.timings, m.sameHeader(lease) && m.included() && lease.Annotations[entryPrefix+m.id] == m.lastEntry
 	m.mu.Unlock()
-	if unchanged {
+	if asWritten { // That spares nearly every event its parsing.
 		return true
 	}
 	if !heldByGroup(lease) {
@@ -175,7 +176,8 @@ func (m *member) Found(lease *coordinationv1.Lease, hold time.Duration, pod *cra
 
 func (m *member) nextEntry(held slots.Set, pod *crash.Process) string {
 	m.writes++
-	return encode(entry{Identity: m.identity, Writes: m.writes, Slots: held, Pod: pod})
+	m.lastEntry = encode(entry{Identity: m.identity, Writes: m.writes, Slots: held, Pod: pod})
+	return m.lastEntry
 }
 
 // Acknowledged is the only place where a slot's term begins. An entry that was merely seen

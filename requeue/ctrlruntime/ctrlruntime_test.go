@@ -102,10 +102,11 @@ func TestNewManagerNamesWhatIsWrong(t *testing.T) {
 		options manager.Options
 		cfg     Config
 	}{
-		`Config.Pod "a b"`:         {manager.Options{LeaderElection: true, LeaderElectionID: "a", LeaderElectionNamespace: "b"}, Config{Pod: "a b"}},
-		"Config.Pod has no effect": {manager.Options{}, Config{Pod: "a", Elector: &leader.Elector{}}},
-		"Name is requ":             {manager.Options{LeaderElection: true}, setup},
-		"RenewDeadline":            {manager.Options{LeaderElection: true, LeaderElectionID: "a", LeaderElectionNamespace: "b", RenewDeadline: ptr.To(16 * time.Second)}, setup},
+		`Config.Pod "a b"`:                           {manager.Options{LeaderElection: true, LeaderElectionID: "a", LeaderElectionNamespace: "b"}, Config{Pod: "a b"}},
+		"Config.Pod has no effect":                   {manager.Options{}, Config{Pod: "a", Elector: &leader.Elector{}}},
+		"Config.Shards needs Options.LeaderElection": {manager.Options{}, Config{Shards: true}},
+		"Name is requ":                               {manager.Options{LeaderElection: true}, setup},
+		"RenewDeadline":                              {manager.Options{LeaderElection: true, LeaderElectionID: "a", LeaderElectionNamespace: "b", RenewDeadline: ptr.To(16 * time.Second)}, setup},
 	} {
 		if _, err := NewManager(&rest.Config{Host: "127.0.0.1:1"}, test.options, test.cfg); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %v, want %q", err, want)

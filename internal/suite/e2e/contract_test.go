@@ -2,12 +2,14 @@ package e2e
 
 import (
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	typedv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/utils/ptr"
@@ -51,6 +53,30 @@ var leaseContract = map[string]func(leaseAPI){
 		first := a.hold(read, "first")
 		a.assert(version(a.t, first) > version(a.t, read) && first.UID == read.UID, "updated %v to %v", read, first)
 		a.refused(a.put(read), metav1.StatusReasonConflict)
+	},
+	"a JSON patch applies whole if its tests pass, and needs no version": func(a leaseAPI) {
+		patch := func(name, test string) (*coordinationv1.Lease, error) {
+			return a.Patch(a.t.Context(), name, types.JSONPatchType,
+				[]byte(`[{"op":"add","path":"/spec/holderIdentity","value":"second"},`+test+`]`), metav1.PatchOptions{})
+		}
+		read := a.hold(a.create("a"), "first")
+		for _, test := range []string{
+			`{"op":"test","path":"/metadata/uid","value":"other"}`,
+			`{"op":"test","path":"/metadata/annotations/absent","value":"x"}`,
+			`{"op":"remove","path":"/spec/renewTime"}`,
+		} {
+			_, err := patch("a", test)
+			a.refused(err, metav1.StatusReasonInvalid)
+			a.assert(strings.HasPrefix(err.Error(), "the server rejected our request"), "%s gives %v", test, err)
+		}
+		passes := `{"op":"test","path":"/metadata/uid","value":"` + string(read.UID) + `"}`
+		a.hold(read, "between")
+		lease, err := patch("a", passes)
+		a.assert(err == nil && *lease.Spec.HolderIdentity == "second" && version(a.t, lease) > version(a.t, read), "got %v, %v", lease, err)
+		_, err = patch("absent", passes)
+		a.refused(err, metav1.StatusReasonNotFound)
+		_, err = patch("a", `{"op":"add","path":"/spec/leaseDurationSeconds","value":0}`)
+		a.assert(apierrors.IsInvalid(err) && strings.Contains(err.Error(), "leaseDurationSeconds"), "an invalid result gives %v", err)
 	},
 	"an update that changes nothing keeps the version": func(a leaseAPI) {
 		read := a.hold(a.create("a"), "same")

@@ -97,8 +97,8 @@ func TestCorePackagesStayLight(t *testing.T) {
 			continue
 		}
 		for _, name := range reach(pkgs, slices.Concat(p.imports, p.tests)) {
-			// client-go's own JSON patch, with which leadertest serves patches. Only tests may reach it.
-			if name == "gopkg.in/evanphx/json-patch.v4" && !slices.Contains(reach(pkgs, p.imports), name) {
+			// leadertest serves patches with it. Only tests may reach it.
+			if name == "github.com/evanphx/json-patch/v5" && !slices.Contains(reach(pkgs, p.imports), name) {
 				continue
 			}
 			if within(name, "k8s.io/client-go/util/workqueue", "k8s.io/client-go/tools/leaderelection") {

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"testing/synctest"
 
+	"github.com/keelson/keelson/internal/slots"
+	"github.com/keelson/keelson/internal/termcheck"
 	"github.com/keelson/keelson/internal/testing/testenv"
 	"github.com/keelson/keelson/leader"
 	"github.com/keelson/keelson/leader/leadertest"
@@ -62,4 +64,20 @@ func (l *Leader) Ended() error {
 		return causes[0]
 	}
 	return nil
+}
+
+// Member is [Start] for work under a group. The test gives and takes its slots by hand, in the
+// table of the first term.
+func Member(t testenv.Cleaner, work func(context.Context) error) (*Leader, *slots.Table) {
+	tables := make(chan *slots.Table, 1)
+	l := Start(t, func(ctx context.Context) error {
+		term, _ := termcheck.From(ctx).(termcheck.Leadership)
+		table := slots.NewTable(term, slots.Config{Drained: func() {}, StopTimeout: -1})
+		select {
+		case tables <- table:
+		default:
+		}
+		return work(slots.With(ctx, table))
+	})
+	return l, <-tables
 }
