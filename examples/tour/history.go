@@ -41,16 +41,36 @@ func (h *history) completed(token uint64) map[string]bool {
 	return keys
 }
 
+// finishedSince returns the keys that a replica has begun and finished after a time.
+func (h *history) finishedSince(since time.Duration, replica string) map[string]bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	keys := map[string]bool{}
+	for _, r := range h.reconciles {
+		if r.replica == replica && r.start >= since && r.completed {
+			keys[r.key] = true
+		}
+	}
+	return keys
+}
+
 func (h *history) neverTwoWorkers() finding {
-	const claim = "never two workers"
+	return h.neverTogether("never two workers", "another replica's", func(a, b reconcile) bool { return a.replica != b.replica || a.key == b.key })
+}
+
+func (h *history) neverOneKeyTwice() finding {
+	return h.neverTogether("never one key on two replicas", "another of its key", func(a, b reconcile) bool { return a.key == b.key })
+}
+
+func (h *history) neverTogether(claim, rival string, conflict func(a, b reconcile) bool) finding {
 	for i, a := range h.reconciles {
 		for _, b := range h.reconciles[:i] {
-			if (a.replica != b.replica || a.key == b.key) && a.start < b.end && b.start < a.end {
+			if conflict(a, b) && a.start < b.end && b.start < a.end {
 				return finding{false, claim, fmt.Sprintf("%s on %s overlaps %s on %s", a.replica, a.key, b.replica, b.key)}
 			}
 		}
 	}
-	return finding{len(h.reconciles) > 0, claim, fmt.Sprintf("%d reconciles, none beside another replica's", len(h.reconciles))}
+	return finding{len(h.reconciles) > 0, claim, fmt.Sprintf("%d reconciles, none beside %s", len(h.reconciles), rival)}
 }
 
 func (h *history) noKeyLost(keys []string) finding {

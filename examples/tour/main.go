@@ -39,6 +39,7 @@ type scene struct {
 var scenes = []scene{
 	{"A leader is cut off, comes back, and is handed the Lease", playPartition},
 	{"A leader cannot do its work, and steps down for its standby", playStepDown},
+	{"Two replicas share the keys, and one is cut off", playShards},
 	{"A dependency comes up late, and later goes away", playLateDependency},
 	{"A load balancer is busy, and the reply to a create is lost", playLoadBalancer},
 	{"The attach of one floating IP hangs", playHungAttach},

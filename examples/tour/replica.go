@@ -88,6 +88,16 @@ func (r *replica) explain(err error) error {
 func (r *replica) Names(context.Context) ([]string, error) { return widgetNames, nil }
 
 func (r *replica) Sync(ctx context.Context, key string) error {
+	r.work(ctx, key)
+	token, _ := leader.Token(ctx)
+	if len(r.history.completed(token)) == len(widgetNames) && r.finished.CompareAndSwap(false, true) {
+		r.stage.say(r.name, "has reconciled all %d keys, and each requeues itself", len(widgetNames))
+	}
+	return ctx.Err()
+}
+
+// work plays one reconcile, and records it.
+func (r *replica) work(ctx context.Context, key string) {
 	token, _ := leader.Token(ctx)
 	call := reconcile{replica: r.name, token: token, key: key, start: r.stage.now()}
 	done := time.After(50 * time.Millisecond)
@@ -106,9 +116,4 @@ func (r *replica) Sync(ctx context.Context, key string) error {
 	}
 	call.end = r.stage.now()
 	r.history.record(call)
-
-	if len(r.history.completed(token)) == len(widgetNames) && r.finished.CompareAndSwap(false, true) {
-		r.stage.say(r.name, "has reconciled all %d keys, and each requeues itself", len(widgetNames))
-	}
-	return ctx.Err()
 }

@@ -1,4 +1,5 @@
 replicas: 2
+shards: false # true lets every replica work, up to 16
 resources:
   requests: {cpu: 10m, memory: 64Mi}
   limits: {memory: 256Mi}

@@ -5,6 +5,7 @@ subnet: ""          # required: for the load balancers' own addresses
 externalNetwork: "" # for floating IPs; without it, none is created
 
 replicas: 2
+shards: false # true lets every replica work, up to 16
 resources:
   requests: {cpu: 10m, memory: 64Mi}
   limits: {memory: 512Mi}

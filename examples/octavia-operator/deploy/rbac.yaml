@@ -30,7 +30,8 @@ metadata:
   name: octavia-operator
   namespace: octavia-operator
 rules:
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: ["octavia-operator"], verbs: [get, create, update, watch]}
+  # patch is for shards. It stays when they are turned off, so that the last members can leave.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: ["octavia-operator"], verbs: [get, create, update, watch, patch]}
   # For crash takeover. The Pods' names are not known beforehand.
   - {apiGroups: [""], resources: [pods], verbs: [get, watch]}
 ---

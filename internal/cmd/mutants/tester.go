@@ -36,7 +36,7 @@ func (t tester) passUnbroken(ctx context.Context, mutants []mutant) error {
 		if passed[m.pkg()] {
 			continue
 		}
-		if output, err := t.goTest(ctx, m.pkg(), ""); err != nil {
+		if output, err := t.goTest(ctx, m.pkg()+"/...", ""); err != nil {
 			return fmt.Errorf("the tests of %s fail unbroken: %w\n%s", m.pkg(), err, output)
 		}
 		passed[m.pkg()] = true
@@ -44,7 +44,7 @@ func (t tester) passUnbroken(ctx context.Context, mutants []mutant) error {
 	return nil
 }
 
-// try runs the tests of the mutant's package on it.
+// try runs the tests of the mutant's package on it, and then those of the packages below.
 func (t tester) try(ctx context.Context, m mutant) (v verdict, evidence string, err error) {
 	dir, err := os.MkdirTemp("", "mutant")
 	if err != nil {
@@ -56,6 +56,9 @@ func (t tester) try(ctx context.Context, m mutant) (v verdict, evidence string, 
 		return "", "", err
 	}
 	output, err := t.goTest(ctx, m.pkg(), overlay)
+	if err == nil { // Some code is used only by a package in a folder below.
+		output, err = t.goTest(ctx, m.pkg()+"/...", overlay)
+	}
 	if ctx.Err() != nil || err != nil && !errors.As(err, new(*exec.ExitError)) {
 		return "", "", errors.Join(ctx.Err(), err)
 	}

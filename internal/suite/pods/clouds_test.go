@@ -7,10 +7,12 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keelson/keelson/internal/testing/fakehcloud"
@@ -45,8 +47,11 @@ func TestOctaviaOperatorChart(t *testing.T) {
 	url := node.Serve(t, openStack(octavia))
 	s.kubectl("create", "secret", "generic", "octavia-operator", fmt.Sprintf(`--from-literal=clouds.yaml=clouds: {test: {auth: {auth_url: "%s/v3",
 		username: user, password: secret, project_name: project, user_domain_name: default, project_domain_name: default}}}`, url))
-	s.install("octavia-operator", "cloud=test", "clusterName=test", "subnet=private", "extraArgs={--poll-interval=100ms}").exercise(func(round int) {
-		name := fmt.Sprint("web-", round)
+	r := s.install("octavia-operator", "cloud=test", "clusterName=test", "subnet=private", "shards=true", "extraArgs={--poll-interval=100ms}")
+	services := 0
+	works := func(int) {
+		services++
+		name := fmt.Sprint("web-", services)
 		s.apply(fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: %s},
 			spec: {type: LoadBalancer, loadBalancerClass: keelson/octavia, ports: [{port: 80}]}}`, name))
 		s.await("the Service has an address", func() bool {
@@ -55,10 +60,17 @@ func TestOctaviaOperatorChart(t *testing.T) {
 		})
 		listed := httptest.NewRecorder()
 		octavia.ServeHTTP(listed, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/v2.0/lbaas/loadbalancers", nil))
-		if n := strings.Count(listed.Body.String(), "keelson.v1:"); n != round {
-			t.Errorf("%d load balancers for %d Services", n, round)
+		if n := strings.Count(listed.Body.String(), "keelson.v1:"); n != services {
+			t.Errorf("%d load balancers for %d Services", n, services)
 		}
+	}
+
+	s.await("under shards, each replica has served a Service", func() bool {
+		works(0)
+		return !slices.ContainsFunc(s.pods(), func(pod corev1.Pod) bool { return !strings.Contains(s.log(pod.Name), "changing a load balancer") })
 	})
+	r.upgrade("--set", "shards=false")
+	r.exercise(works)
 }
 
 // openStack puts octavia behind a login, beside a Neutron with one subnet and no floating IPs.

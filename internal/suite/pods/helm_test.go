@@ -3,6 +3,7 @@
 package pods
 
 import (
+	"fmt"
 	"net/http"
 	"os/exec"
 	"slices"
@@ -81,6 +82,19 @@ func (r release) exercise(works func(round int)) {
 	})
 	works(3)
 	r.uninstall()
+}
+
+// crashMember ends one of a group's two, once both have their shares.
+func (r release) crashMember() {
+	r.Helper()
+	r.await("both members have a share", func() bool {
+		entries := fmt.Sprint(r.lease().Annotations)
+		return strings.Count(entries, `"pod"`) == 2 && !strings.Contains(entries, `"slots":"`+strings.Repeat("0", 64)+`"`)
+	})
+	pods := r.pods()
+	node.Signal(r, containerID(&pods[0]), "QUIT")
+	r.await("the other has the kubelet's proof", func() bool { return strings.Contains(r.log(pods[1].Name), proved) })
+	r.awaitReady(2)
 }
 
 // uninstall also checks that no request was refused for want of a permission.

@@ -54,6 +54,13 @@ func TestKubebuilderRollsFromTheReleasedImageAndBack(t *testing.T) {
 			t.Errorf("under %s, the Lease is %v", layout, s.lease())
 		}
 	}
+
+	r.upgrade(set("kubebuilder", "shards=true")...)
+	works("shards")
+	r.crashMember()
+	works("after-a-crash")
+	r.upgrade(set("released", "shards=false")...)
+	works("released-again")
 	s.must(changing.Stop())
 	checkWritersHeldTheLease(s)
 
@@ -61,15 +68,22 @@ func TestKubebuilderRollsFromTheReleasedImageAndBack(t *testing.T) {
 	r.exercise(func(round int) { works(fmt.Sprint("round-", round)) })
 }
 
-// checkWritersHeldTheLease reads the audit log, in which only the last pod to write the
-// Lease may write anything else.
+// checkWritersHeldTheLease reads the audit log, in which only the last pod to write the Lease may
+// write anything else. The members of a group, which patch it, count as one.
 func checkWritersHeldTheLease(s *space) {
 	s.Helper()
 	var holder string
-	writers := map[string]bool{}
-	for _, request := range node.Requests(s, s.namespace) {
+	writers, members := map[string]bool{}, map[string]bool{}
+	requests := node.Requests(s, s.namespace)
+	for _, request := range requests {
+		members[request.Pod] = members[request.Pod] || request.Verb == "patch"
+	}
+	for _, request := range requests {
+		if members[request.Pod] {
+			request.Pod = "the group"
+		}
 		switch {
-		case request.Verb != "update" || request.Status != http.StatusOK && request.Status != http.StatusConflict:
+		case request.Verb != "update" && request.Verb != "patch" || request.Status != http.StatusOK && request.Status != http.StatusConflict:
 		case request.Resource == "leases":
 			if request.Status == http.StatusOK {
 				holder = request.Pod
@@ -80,7 +94,7 @@ func checkWritersHeldTheLease(s *space) {
 			writers[request.Pod] = true
 		}
 	}
-	if len(writers) < 3 {
-		s.Errorf("only %v wrote, under three revisions", writers)
+	if len(writers) < 5 || !writers["the group"] {
+		s.Errorf("only %v wrote, under five revisions", writers)
 	}
 }

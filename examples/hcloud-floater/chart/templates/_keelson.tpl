@@ -55,7 +55,10 @@ rules:
 {{- define "keelson.electionRole" -}}
 {{ $root := first . }}{{ $app := last . }}
 {{- include "keelson.role" (list $root $app ($app.electionRole | default $app.name) $root.Release.Namespace) }}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $app.lease | default $app.name | quote }}], verbs: [get, create, update, watch]}
+  {{- if hasKey $root.Values "shards" }}
+  # patch is for shards. It stays when they are turned off, so that the last members can leave.
+  {{- end }}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $app.lease | default $app.name | quote }}], verbs: [get, create, update, watch{{ if hasKey $root.Values "shards" }}, patch{{ end }}]}
   {{- if $root.Values.crashTakeover }}
   # For crash takeover. The Pods' names are not known beforehand.
   - {apiGroups: [""], resources: [pods], verbs: [get, watch]}
@@ -205,6 +208,9 @@ spec:
           for: 2m
         - alert: LeadershipFlaps
           expr: {{ printf "sum by (job, name) (increase(keelson_leader_term_ends_total{%s,cause!=\"stopped\"}[30m])) > 3" $ours | quote }}
+        - alert: SlotsUnowned
+          expr: {{ printf "sum by (job, name) (keelson_shard_slots{%s}) < 256" $ours | quote }}
+          for: 2m
         - alert: LeaderWaits
           expr: {{ printf "keelson_workqueue_waiting{%s} == 1" $ours | quote }}
           for: 1m

@@ -2,4 +2,6 @@
 {{- define "kubebuilder.app" }}
 name: {{ include "keelson.name" . | quote }}
 envPrefix: KUBEBUILDER
+settings:
+  SHARDS: {{ .Values.shards }}
 {{- end }}

@@ -7,6 +7,7 @@ settings:
   CLUSTER_NAME: {{ quote .Values.clusterName }}
   SUBNET: {{ quote .Values.subnet }}
   EXTERNAL_NETWORK: {{ quote .Values.externalNetwork }}
+  SHARDS: {{ .Values.shards }}
 container:
   volumeMounts:
     - {name: clouds, mountPath: /etc/openstack, readOnly: true}
