@@ -5,10 +5,11 @@ import (
 	"fmt"
 
 	"github.com/keelson/keelson/internal/task"
+	"github.com/keelson/keelson/internal/termcheck"
 )
 
 // ErrNotLeader matches every refusal by [Check] and [Elector.Fence].
-var ErrNotLeader = errors.New("not the leader")
+var ErrNotLeader = termcheck.ErrNotLeader
 
 // A term that is lost has one of these as its [context.Cause]; each also
 // matches [ErrNotLeader]. A term that ends because Run's context did has that

@@ -40,7 +40,7 @@ func Check(ctx context.Context) error {
 // with every term, unless the cluster's storage is restored or replaced. In a reconcile
 // under package shard it is that of the key's slot, and compares only within one ShardKey.
 func Token(ctx context.Context) (uint64, bool) {
-	t, ok := termcheck.From(ctx).(termcheck.Leadership)
+	t, ok := termcheck.From(ctx).(interface{ Token() uint64 })
 	if !ok {
 		return 0, false
 	}

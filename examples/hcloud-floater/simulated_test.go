@@ -24,6 +24,13 @@ import (
 // simulate runs the floater's queue and cloud in simulated time, over caches that the test fills.
 func simulate(t *testing.T, project *fakehcloud.Cloud, perHour int, selector string, objects ...metav1.Object) *floater {
 	t.Helper()
+	f := newFloater(t, project, perHour, selector, objects...)
+	testenv.Go(t, f.queue.Run)
+	return f
+}
+
+func newFloater(t testing.TB, project http.RoundTripper, perHour int, selector string, objects ...metav1.Object) *floater {
+	t.Helper()
 	interval, timeout := time.Minute, 10*time.Second
 	o := &options{syncInterval: &interval, timeout: &timeout, token: fakehcloud.Token, endpoint: "http://127.0.0.1/v1", requestsPerHour: perHour}
 	o.floating.text = selector
@@ -40,7 +47,6 @@ func simulate(t *testing.T, project *fakehcloud.Cloud, perHour int, selector str
 	}); err != nil {
 		t.Fatal(err)
 	}
-	testenv.Go(t, f.queue.Run)
 	return f
 }
 

@@ -142,27 +142,31 @@ func (m *metalLB) serveDNS(conn *net.UDPConn) {
 func (m *metalLB) run(tb testing.TB, client kubernetes.Interface) {
 	testenv.Go(tb, func(ctx context.Context) error {
 		for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
-			list, err := client.CoreV1().Services("").List(context.WithoutCancel(ctx), metav1.ListOptions{}) // Or client-go would log.
-			if err != nil || m.paused.Load() {
-				continue
-			}
-			var all []*corev1.Service
-			for i, s := range list.Items {
-				if s.Spec.Type == corev1.ServiceTypeLoadBalancer {
-					all = append(all, &list.Items[i])
-				}
-			}
-			used := map[string]bool{}
-			for _, s := range all {
-				if ip := allocate(s, all, m.offer); ip != address(s) {
-					assign(s, ip)
-					_, _ = client.CoreV1().Services(s.Namespace).UpdateStatus(ctx, s, metav1.UpdateOptions{}) // The next round sees to a conflict.
-				}
-				used[address(s)] = true
-			}
-			delete(used, "")
-			m.inUse.Store(int64(len(used)))
+			m.round(ctx, client)
 		}
 		return nil
 	})
+}
+
+func (m *metalLB) round(ctx context.Context, client kubernetes.Interface) {
+	list, err := client.CoreV1().Services("").List(context.WithoutCancel(ctx), metav1.ListOptions{}) // Or client-go would log.
+	if err != nil || m.paused.Load() {
+		return
+	}
+	var all []*corev1.Service
+	for i, s := range list.Items {
+		if s.Spec.Type == corev1.ServiceTypeLoadBalancer {
+			all = append(all, &list.Items[i])
+		}
+	}
+	used := map[string]bool{}
+	for _, s := range all {
+		if ip := allocate(s, all, m.offer); ip != address(s) {
+			assign(s, ip)
+			_, _ = client.CoreV1().Services(s.Namespace).UpdateStatus(ctx, s, metav1.UpdateOptions{}) // The next round sees to a conflict.
+		}
+		used[address(s)] = true
+	}
+	delete(used, "")
+	m.inUse.Store(int64(len(used)))
 }

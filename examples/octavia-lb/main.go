@@ -64,10 +64,21 @@ func run(ctx context.Context, cmd *cli.Command, o *options, args []string) error
 	if err := o.validate(verb); err != nil {
 		return err
 	}
+	if _, err := (fipalloc.Mark{Owner: owner, Key: o.name}).Encode(); err != nil {
+		return cli.Usagef("--name: %w", err)
+	}
 
 	ctx, cancel := context.WithTimeout(ctx, *o.timeout)
 	defer cancel()
-	a, err := newApp(ctx, cmd, o)
+	cloud, err := o.access.Connect(ctx, nil)
+	if err != nil {
+		return err
+	}
+	addresses, err := neutron.New(cloud.Network, cloud.Project)
+	if err != nil {
+		return err
+	}
+	a, err := newApp(cmd, o, cloud, addresses)
 	if err != nil {
 		return err
 	}
@@ -82,14 +93,8 @@ func run(ctx context.Context, cmd *cli.Command, o *options, args []string) error
 	return err
 }
 
-func newApp(ctx context.Context, cmd *cli.Command, o *options) (a *app, err error) {
-	a = &app{options: o, progress: &progress{out: cmd.Stderr, start: time.Now(), dryRun: o.dryRun, changes: []string{}}}
-	if _, err = (fipalloc.Mark{Owner: owner, Key: o.name}).Encode(); err != nil {
-		return nil, cli.Usagef("--name: %w", err)
-	}
-	if a.Cloud, err = o.access.Connect(ctx, nil); err != nil {
-		return nil, err
-	}
+func newApp(cmd *cli.Command, o *options, cloud *openstack.Cloud, addresses fipalloc.Provider) (a *app, err error) {
+	a = &app{options: o, Cloud: cloud, progress: &progress{out: cmd.Stderr, start: time.Now(), dryRun: o.dryRun, changes: []string{}}}
 	if a.octavia, err = octavia.New(a.LoadBalancer); err != nil {
 		return nil, err
 	}
@@ -101,11 +106,7 @@ func newApp(ctx context.Context, cmd *cli.Command, o *options) (a *app, err erro
 	if a.balancers, err = octavia.NewOwner(a.octavia, a.waiter, octavia.OwnerConfig{Name: owner, Project: a.Project, CallTimeout: openstack.RequestTimeout}); err != nil {
 		return nil, err
 	}
-	provider, err := neutron.New(a.Network, a.Project)
-	if err != nil {
-		return nil, err
-	}
-	a.ips, err = fipalloc.New(provider, fipalloc.Config{
+	a.ips, err = fipalloc.New(addresses, fipalloc.Config{
 		Owner: owner, CallTimeout: openstack.RequestTimeout, Logger: cmd.Log, Hooks: fipalloc.Hooks{Found: a.progress.found},
 	})
 	return a, err

@@ -39,7 +39,7 @@ import (
 func TestMain(m *testing.M) { controlplane.Main(m) }
 
 type fixture struct {
-	t        *testing.T
+	t        testing.TB
 	admin    coreclient.CoreV1Interface
 	services coreclient.ServiceInterface
 	options  *options
@@ -55,8 +55,16 @@ func newFixture(t *testing.T) *fixture {
 	namespace := plane.Namespace(t)
 	account := plane.Account(t, namespace)
 	account.GrantBound(t, controlplane.Manifests(t, "deploy"), namespace)
+	f := fixtureOn(t, plane.Client.CoreV1(), kubernetes.NewForConfigOrDie(account.Config).CoreV1(), namespace)
+	t.Cleanup(func() {
+		must(t, f.admin.Nodes().DeleteCollection(context.Background(), metav1.DeleteOptions{}, metav1.ListOptions{}))
+	})
+	return f
+}
+
+func fixtureOn(t testing.TB, admin, own coreclient.CoreV1Interface, namespace string) *fixture {
 	f := &fixture{
-		t: t, admin: plane.Client.CoreV1(), services: plane.Client.CoreV1().Services(namespace), events: &eventLog{},
+		t: t, admin: admin, services: admin.Services(namespace), events: &eventLog{},
 		octavia: &lbwaittest.Octavia{Takes: 5 * time.Millisecond},
 		neutron: fipalloctest.New(fipalloctest.Config{Traits: fipalloc.Traits{OnePerTarget: true}}),
 		options: &options{
@@ -66,14 +74,11 @@ func newFixture(t *testing.T) *fixture {
 	}
 	f.env = environment{
 		placement: placement{subnet: "private", externalNetwork: "public"},
-		kube:      kubernetes.NewForConfigOrDie(account.Config).CoreV1(), events: f.events, project: "project", addresses: f.neutron, log: testenv.Quiet,
+		kube:      own, events: f.events, project: "project", addresses: f.neutron, log: testenv.Quiet,
 		api: &gophercloud.ServiceClient{
 			ProviderClient: &gophercloud.ProviderClient{HTTPClient: http.Client{Transport: f.octavia, Timeout: time.Second}}, Endpoint: "http://octavia.invalid/v2.0/",
 		},
 	}
-	t.Cleanup(func() {
-		must(t, f.admin.Nodes().DeleteCollection(context.Background(), metav1.DeleteOptions{}, metav1.ListOptions{}))
-	})
 	return f
 }
 
@@ -88,7 +93,7 @@ func (f *fixture) start() *testenv.Call {
 	})
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -117,7 +122,12 @@ func (f *fixture) awaitEvent(text string) {
 
 func (f *fixture) await(what string, condition func() bool) {
 	f.t.Helper()
-	if err := testenv.Poll(f.t.Context(), 10*time.Millisecond, testenv.Timeout, condition); err != nil {
+	f.awaitEvery(10*time.Millisecond, what, condition)
+}
+
+func (f *fixture) awaitEvery(interval time.Duration, what string, condition func() bool) {
+	f.t.Helper()
+	if err := testenv.Poll(f.t.Context(), interval, testenv.Timeout, condition); err != nil {
 		f.t.Fatalf("%v until %s; the Events are:\n%s", err, what, f.events.String())
 	}
 }

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/hetznercloud/hcloud-go/v2/hcloud"
 
 	"github.com/keelson/keelson/fipalloc"
+	"github.com/keelson/keelson/internal/errclass"
 )
 
 // Create needs a pool, a target or both. If the address comes to exist but cannot
@@ -28,6 +30,9 @@ func (p *Provider) Create(ctx context.Context, req fipalloc.CreateRequest) (fipa
 		return fipalloc.IP{}, fmt.Errorf("another floating IP is named %s: %w", *opts.Name, err)
 	case ambiguous(err) && opts.Server != nil:
 		return fipalloc.IP{}, p.explainByServer(ctx, opts.Server.ID, nil, err)
+	case unanswered(err) && opts.Server != nil:
+		_ = p.awaitRunning(ctx, hcloud.ActionResourceTypeServer, opts.Server.ID) // A failure may be another address's.
+		return fipalloc.IP{}, err
 	case err != nil:
 		return fipalloc.IP{}, err
 	}
@@ -79,6 +84,10 @@ func (p *Provider) Attach(ctx context.Context, id, target string) error {
 	if err == nil {
 		return p.await(ctx, action)
 	}
+	//mutant:false An assign whose reply was lost is awaited too.
+	if unanswered(err) {
+		return cmp.Or(p.awaitRunning(ctx, hcloud.ActionResourceTypeFloatingIP, ipID), err)
+	}
 	if !ambiguous(err) {
 		return err
 	}
@@ -111,6 +120,27 @@ func (p *Provider) CheckWrite(ctx context.Context) error {
 		return nil
 	}
 	return err
+}
+
+// unanswered reports whether the request that failed with err may have begun an action.
+func unanswered(err error) bool {
+	_, heldBack := errclass.RetryAfter(err)
+	return err != nil && !heldBack && !errors.Is(err, fipalloc.ErrRefused)
+}
+
+// awaitRunning waits for a resource's actions, if they can be listed. The allocator judges an
+// unanswered change by a read, and an address may name its server before the action has succeeded.
+func (p *Provider) awaitRunning(ctx context.Context, kind hcloud.ActionResourceType, id int64) error {
+	ctx, cancel := context.WithTimeout(ctx, p.cfg.ActionTimeout)
+	defer cancel()
+	actions, _ := p.runningActions(ctx)
+	var failures []error
+	for _, action := range actions {
+		if slices.ContainsFunc(action.Resources, func(r *hcloud.ActionResource) bool { return r.Type == kind && r.ID == id }) {
+			failures = append(failures, p.await(ctx, action))
+		}
+	}
+	return errors.Join(failures...)
 }
 
 // ambiguous reports whether err is a refusal whose cause only a read can tell.

@@ -60,6 +60,27 @@ func TestNoHourHasMoreThan3600Requests(t *testing.T) {
 	})
 }
 
+func TestOtherWorkGivesWayToAReservation(t *testing.T) {
+	inEachVariant(t, func(t *testing.T, p *project) {
+		p.restart(hetzner.Config{RequestsPerHour: 300}) // A burst is 25, and a request comes back in 13 s.
+		id := text(p.AddIP("203.0.113.1", nil))
+		var err error
+		for err == nil {
+			_, err = p.provider.Get(t.Context(), id)
+		}
+		for waited := 0; ; waited++ {
+			if _, release, err := p.provider.Reserve(t.Context(), 6); err == nil {
+				release()
+				return
+			} else if waited > 90 {
+				t.Fatal("reads have taken each request as it came back: ", err)
+			}
+			_, _ = p.provider.Get(t.Context(), id)
+			time.Sleep(time.Second)
+		}
+	})
+}
+
 func TestErrorsHoldNoTextOfTheToken(t *testing.T) {
 	inEachVariant(t, func(t *testing.T, p *project) {
 		p.Intercept(func(*http.Request) fakehcloud.Fault { p.DrainBucket(); return fakehcloud.Fault{} })

@@ -125,9 +125,7 @@ func (p *Provider) ServerIDs(ctx context.Context) (map[string]string, error) {
 // BusyIDs returns the sorted ids of the addresses that have an action running,
 // whoever started it. The Target of such an address may be about to change.
 func (p *Provider) BusyIDs(ctx context.Context) ([]string, error) {
-	actions, err := listAll(ctx, p, func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.Action, *hcloud.Response, error) {
-		return p.client.FloatingIP.Action.List(ctx, hcloud.ActionListOpts{ListOpts: page, Status: []hcloud.ActionStatus{hcloud.ActionStatusRunning}})
-	})
+	actions, err := p.runningActions(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("list running actions: %w", err)
 	}
@@ -141,6 +139,12 @@ func (p *Provider) BusyIDs(ctx context.Context) ([]string, error) {
 	}
 	slices.Sort(ids)
 	return slices.Compact(ids), nil
+}
+
+func (p *Provider) runningActions(ctx context.Context) ([]*hcloud.Action, error) {
+	return listAll(ctx, p, func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.Action, *hcloud.Response, error) {
+		return p.client.FloatingIP.Action.List(ctx, hcloud.ActionListOpts{ListOpts: page, Status: []hcloud.ActionStatus{hcloud.ActionStatusRunning}})
+	})
 }
 
 func (p *Provider) read(ctx context.Context, id int64) (*hcloud.FloatingIP, error) {

@@ -130,6 +130,27 @@ func TestAFailedActionIsReported(t *testing.T) {
 	})
 }
 
+func TestAnActionIsAwaitedThoughItsReplyIsLost(t *testing.T) {
+	inEachVariant(t, func(t *testing.T, p *project) {
+		lost := fakehcloud.Fault{Commit: true, Status: http.StatusBadGateway}
+		p.injectFault("POST", 1, lost)
+		_, _ = p.ips.Ensure(t.Context(), "key", fipalloc.Spec{Target: p.a}) // It may fail, and leave the address for the next.
+		id := p.ensure("key", p.a)
+		if holder := p.Holder(id); holder != "a" {
+			t.Fatalf("after Ensure it is on %q", holder)
+		}
+
+		p.injectFault("POST", 1, lost)
+		p.FailNextAction(id)
+		p.expect(p.ips.Attach(t.Context(), text(id), p.b), fipalloc.ErrRefused, "failed")
+		p.injectFault("POST", 1, lost)
+		p.expect(p.ips.Attach(t.Context(), text(id), p.b), nil)
+		if holder := p.Holder(id); holder != "b" {
+			t.Fatalf("after Attach it is on %q", holder)
+		}
+	})
+}
+
 func TestStuckActionsEndInTimeAndLeaveTheBreakerClosed(t *testing.T) {
 	inEachVariant(t, func(t *testing.T, p *project) {
 		var stuck []string

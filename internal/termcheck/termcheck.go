@@ -6,7 +6,13 @@
 // never asks its parent for Err. Values, though, are looked up on every call.
 package termcheck
 
-import "context"
+import (
+	"context"
+	"errors"
+)
+
+// ErrNotLeader is the value that package leader exports by this name.
+var ErrNotLeader = errors.New("not the leader")
 
 // A Term is one stretch of leadership.
 type Term interface {

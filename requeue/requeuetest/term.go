@@ -1,0 +1,29 @@
+package requeuetest
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/keelson/keelson/internal/termcheck"
+)
+
+var errTermEnded = fmt.Errorf("%w: requeuetest ended the term", termcheck.ErrNotLeader)
+
+// A term stands in for an elector's.
+type term struct {
+	ctx   context.Context
+	end   context.CancelCauseFunc
+	token uint64
+}
+
+func newTerm(ctx context.Context, token uint64) *term {
+	t := &term{token: token}
+	t.ctx, t.end = context.WithCancelCause(termcheck.With(ctx, t))
+	return t
+}
+
+// Check implements termcheck.Term.
+func (t *term) Check() error { return context.Cause(t.ctx) }
+
+// Token is for leader.Token.
+func (t *term) Token() uint64 { return t.token }
