@@ -30,6 +30,9 @@ type campaign struct {
 
 	joint joint.Protocol    // nil for a plain elector
 	group joint.Observation // what that makes of the view
+
+	mayPatch     bool      // see checkPatch
+	patchChecked time.Time // when that last tried
 }
 
 func newCampaign(e *Elector) *campaign {
@@ -56,6 +59,7 @@ func (c *campaign) acquire(ctx context.Context) *term {
 	// and found nothing of ours. So a write always runs to its own deadline.
 	writeCtx := context.WithoutCancel(ctx)
 	for termcheck.Err(ctx) == nil && c.observers.stuck.Err() == nil { // This Run may itself be another elector's work.
+		c.checkPatch(ctx)
 		next := c.situation(joint.Join).nextToAcquire()
 		if due := c.wait(ctx, next.at); !due {
 			continue
@@ -341,7 +345,7 @@ func (c *campaign) noteRestore(r record) {
 func (c *campaign) observe(r record) {
 	// A group writes so often that its version may soon be past the one that was erased.
 	//mutant:false An earlier state of a group's record is taken as a restore.
-	if c.joint != nil && !c.view.rewound && c.joint.Precedes(r.lease) {
+	if c.joint != nil && !c.view.rewound && (c.joint.Precedes(r.lease) || r.precedes(c.view.record)) {
 		c.noteRestore(r)
 	}
 	if t := c.term.Load(); t != nil {

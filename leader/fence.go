@@ -146,6 +146,10 @@ func (f *fence) admit(ctx context.Context) (permit, error) {
 	if t == nil {
 		return permit{}, ErrNotLeader
 	}
+	//mutant:false A member writes nothing during the hold.
+	if t.group != nil && t.group.InHold() {
+		return permit{}, fmt.Errorf("%w: the hold of a new Lease is not over", ErrNotLeader)
+	}
 	p := f.permit(t, t.ctx, t.held)
 	return p, p.check()
 }

@@ -74,6 +74,26 @@ func (c *campaign) patch(ctx context.Context, goal joint.Goal) error {
 	})
 }
 
+// checkPatch finds out whether a member may patch, while a plain elector still holds the Lease. A
+// missing permission then fails readiness and stops the roll, instead of showing when it is over.
+func (c *campaign) checkPatch(ctx context.Context) {
+	//mutant:true A missing verb shows before the old leader has gone.
+	if c.joint == nil || c.mayPatch || c.group.Joint || c.view.holder() == "" || c.stale || time.Since(c.patchChecked) < c.cfg.LeaseDuration {
+		return
+	}
+	body, _ := json.Marshal([]operation{op("test", "/metadata/uid", "")}) // It always encodes, and never applies.
+	_, err := c.client.conditional(ctx,
+		func(ctx context.Context, conn *connection) (record, error) {
+			return c.client.sendPatch(ctx, conn, body)
+		},
+		func(record) bool { return false }, func(record) bool { return false })
+	if c.patchChecked, c.mayPatch = time.Now(), errors.Is(err, errStale) && !errors.Is(err, errSuperseded); c.mayPatch {
+		c.report(&c.writeErr, nil)
+	} else if missingVerb(err) != "" {
+		c.report(&c.writeErr, err)
+	}
+}
+
 func (c *client) sendPatch(ctx context.Context, conn *connection, body []byte) (record, error) {
 	r, err := conn.send(ctx, func(ctx context.Context, leases typedv1.LeaseInterface) (*coordinationv1.Lease, error) {
 		return leases.Patch(ctx, c.cfg.Name, types.JSONPatchType, body, metav1.PatchOptions{})

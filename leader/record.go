@@ -68,6 +68,11 @@ func (r record) transitions() int32 {
 	return valueOf(r.lease.Spec.LeaseTransitions)
 }
 
+// precedes reports whether r is of the same Lease as other, from before that last changed hands.
+func (r record) precedes(other record) bool {
+	return r.uid() == other.uid() && r.transitions() < other.transitions()
+}
+
 func (r record) duration() time.Duration {
 	return time.Duration(valueOf(r.lease.Spec.LeaseDurationSeconds)) * time.Second
 }

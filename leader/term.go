@@ -90,8 +90,8 @@ func newTerm(ctx context.Context, e *Elector, r record, deadline time.Time) *ter
 	}
 	t.ctx, t.cancel = context.WithCancelCause(termcheck.With(ctx, t))
 	within := context.Background()
-	if outer, ok := t.outer.(*term); ok {
-		within = outer.held
+	if outer, ok := t.outer.(termcheck.Leadership); ok {
+		within = outer.Held()
 	}
 	t.held, t.cancelHeld = context.WithCancelCause(within)
 	t.deadline.Store(&deadline)

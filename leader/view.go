@@ -91,7 +91,7 @@ func (v *view) observe(r record, now time.Time) (hold bool) {
 	rewound := v.rewound
 	unchanged := r.same(v.record) && !rewound
 	//mutant:false An old record that comes back at a higher version names no holder whose end counts.
-	if r.uid() == v.uid() && r.transitions() < v.transitions() {
+	if r.precedes(v.record) {
 		v.doubtEnds = now.Add(max(v.cfg.LeaseDuration, v.duration))
 	}
 	v.record, v.rewound = r, false

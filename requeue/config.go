@@ -31,19 +31,21 @@ type Config[K comparable] struct {
 
 	// ShardKey says which keys belong together under a group of package shard: those with
 	// equal strings are on one replica. It is required there, and ignored elsewhere. It must
-	// be quick, and give the same string for a key in every replica and every release.
+	// be quick, not panic, and give the same string for a key in every replica and every release.
 	//
 	// The queue then takes only the keys of its member's slots, and ignores adds of others.
 	// Resync and ExtraResync must still list all keys, and are called whenever slots are gained.
 	ShardKey func(K) string
 
 	// ResyncPeriod is the time from one successful Resync or ExtraResync to the
-	// next. The default is 10m; with a negative value there is only the first.
+	// next. The default is 10m; with a negative value there is only the first, and under a
+	// group one for each gain of slots.
 	ResyncPeriod time.Duration
 
 	// StartTimeout is how long the first Resync may go on failing in a leadership
 	// term. Then the leader steps down, so that a standby can try. It cuts no call
-	// short. The default is 2m; a negative value sets no limit.
+	// short. Under a group it applies to each gain of slots. The default is 2m; a negative
+	// value sets no limit.
 	StartTimeout time.Duration
 
 	// Workers is how many keys may be reconciled at once, up to 10,000. The

@@ -20,8 +20,9 @@ type lister[K comparable] struct {
 	list func(context.Context) ([]K, error)
 
 	// These belong to its loop.
-	gain uint64    // under a group, the latest whose slots it has listed
-	due  time.Time // when it is next to list every key; zero for at once
+	gain  uint64    // under a group, the latest whose slots it has listed
+	tried uint64    // and the latest that it has tried to
+	due   time.Time // when it is next to list every key; zero for at once
 
 	// Guarded by the run's lock.
 	err    error // of the latest call
@@ -96,10 +97,11 @@ func (r *run[K]) awaitNextList(l *lister[K]) {
 }
 
 // backOff waits after a failed list. If the queue has yet to start, and StartTimeout is
-// up before the next attempt is due, it steps down at that time.
+// up before the next attempt is due, it steps down at that time. A gain of slots cuts the wait short.
 func (r *run[K]) backOff(l *lister[K], err error, failures int) {
 	r.mu.Lock()
 	l.err = err
+	r.shards.noteBehind()
 	starting, since := r.synced.IsZero(), r.start
 	if !starting && l == r.resync && r.errBehind() != nil {
 		starting, since = true, r.shards.behindSince
@@ -119,7 +121,9 @@ func (r *run[K]) backOff(l *lister[K], err error, failures int) {
 			termcheck.StepDown(r.ctx, fmt.Errorf("the queue has not started within %v: %w", r.cfg.StartTimeout, r.waiting()))
 		}
 	}
-	alarm.Sleep(r.ctx, wait)
+	due := alarm.New(wait)
+	defer due.Stop()
+	r.awaitGain(l, due.C)
 }
 
 // listOnce calls the lister's function, and queues what it lists.
@@ -132,6 +136,7 @@ func (r *run[K]) listOnce(l *lister[K]) error {
 	r.mu.Unlock()
 
 	gain, wanted := r.slotsToList(l)
+	l.tried = gain
 	var keys []K
 	started := time.Now()
 	err := r.call(l.ctx, l.worker, r.cfg.resyncTimeout(), func(ctx context.Context) (err error) {

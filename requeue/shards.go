@@ -98,9 +98,7 @@ func (r *run[K]) followSlots() {
 				}
 			}
 		}
-		if s.behindSince.IsZero() && s.behind() > 0 {
-			s.behindSince = time.Now()
-		}
+		s.noteBehind()
 		r.unlock()
 		before = now
 	}
@@ -108,6 +106,13 @@ func (r *run[K]) followSlots() {
 
 // behind counts the slots that wait for their Resync.
 func (s *sharding[K]) behind() int { return s.Grants().After(s.synced.Load()).Len() }
+
+// noteBehind starts the clock for slots that wait for their Resync. It is called with the lock held.
+func (s *sharding[K]) noteBehind() {
+	if s != nil && s.behindSince.IsZero() && s.behind() > 0 {
+		s.behindSince = time.Now()
+	}
+}
 
 // listable returns the latest gain whose slots a lister may list. ExtraResync may read the
 // caches, so it follows Resync.
@@ -133,13 +138,13 @@ func (r *run[K]) slotsToList(l *lister[K]) (gain uint64, wanted slots.Set) {
 	return gain, wanted.Minus(grants.After(gain))
 }
 
-// awaitGain reports whether a lister has new slots to list, before the alarm rings.
+// awaitGain reports whether a lister has slots to list that it has yet to try, before the alarm rings.
 func (r *run[K]) awaitGain(l *lister[K], alarm <-chan struct{}) bool {
 	for {
 		var changed <-chan struct{}
 		if r.shards != nil {
 			grants := r.shards.Grants()
-			if r.listable(l, grants) > l.gain {
+			if r.listable(l, grants) > l.tried {
 				return true
 			}
 			if changed = grants.Changed; l == r.extra {
@@ -164,9 +169,8 @@ func (r *run[K]) startSlots(gain uint64) {
 	case s.started <- struct{}{}:
 	default:
 	}
-	if s.behindSince = (time.Time{}); s.behind() > 0 {
-		s.behindSince = time.Now()
-	}
+	s.behindSince = time.Time{}
+	s.noteBehind()
 	now := r.stamp()
 	for key, hash := range s.early {
 		r.backlog.add(r.backlog.table.getOrCreate(key, hash), now, now)

@@ -188,6 +188,34 @@ func TestGainsDoNotPutOffTheNextResync(t *testing.T) {
 	})
 }
 
+func TestGainCutsTheBackoffOfAResyncShort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var down, reconciled atomic.Bool
+		queue, err := requeue.New(requeue.Config[string]{
+			ShardKey: firstLetter, MinBackoff: time.Hour, MaxBackoff: time.Hour, Logger: testenv.Quiet,
+			Resync: func(context.Context) ([]string, error) {
+				return []string{"a"}, map[bool]error{true: errors.New("the cloud is down")}[down.Load()]
+			},
+			Reconcile: func(context.Context, string) (requeue.Result, error) {
+				reconciled.Store(true)
+				return requeue.Result{}, nil
+			},
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		_, table := testleader.Member(t, queue.Run)
+		pass(time.Minute)
+		down.Store(true)
+		pass(10 * time.Minute)
+		down.Store(false)
+		table.Gain(slotsOf("a"), 1)
+		if synctest.Wait(); !reconciled.Load() {
+			t.Errorf("%+v", queue.Status())
+		}
+	})
+}
+
 func TestMemberWhoseGainedSlotsCannotStartStepsDown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var down atomic.Bool

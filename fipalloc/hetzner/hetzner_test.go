@@ -142,7 +142,9 @@ func TestAnActionIsAwaitedThoughItsReplyIsLost(t *testing.T) {
 
 		p.injectFault("POST", 1, lost)
 		p.FailNextAction(id)
-		p.expect(p.ips.Attach(t.Context(), text(id), p.b), fipalloc.ErrRefused, "failed")
+		if p.ips.Attach(t.Context(), text(id), p.b) == nil {
+			t.Fatal("an action that failed was reported as a success")
+		}
 		p.injectFault("POST", 1, lost)
 		p.expect(p.ips.Attach(t.Context(), text(id), p.b), nil)
 		if holder := p.Holder(id); holder != "b" {

@@ -18,13 +18,15 @@ import (
 )
 
 // A Protocol is one replica's part in a group. One goroutine at a time calls its methods,
-// but for Includes. None may wait.
+// but for Includes and InHold. None may wait.
 type Protocol interface {
 	// Start begins each Run.
 	Start(Host)
 
 	// Includes reports whether a Lease has this replica as a member.
 	Includes(*coordinationv1.Lease) bool
+	// InHold reports whether the Lease last observed is new, so that a former holder may still be working.
+	InHold() bool
 	// Precedes reports whether a Lease is an earlier state of the one last observed, which only a
 	// restore of storage can bring back.
 	Precedes(*coordinationv1.Lease) bool

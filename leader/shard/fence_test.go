@@ -60,3 +60,16 @@ func TestFenceFollowsTheSlotOfAWrite(t *testing.T) {
 		}
 	})
 }
+
+func TestFenceAdmitsNoWriteDuringTheHold(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		a := c.member("a").start()
+		if err := post(t.Context(), a.Fence(server{}), "/"); !a.Status().Joined || !errors.Is(err, leader.ErrNotLeader) {
+			t.Errorf("got %v: %+v", err, a.Status())
+		}
+		advance(leaseDuration)
+		if err := post(t.Context(), a.Fence(server{}), "/"); err != nil {
+			t.Error(err)
+		}
+	})
+}

@@ -18,6 +18,7 @@ type Group struct {
 	cfg     Config
 	elector *leader.Elector
 	member  *member
+	running atomic.Bool
 	current atomic.Pointer[membership]
 }
 
@@ -49,12 +50,16 @@ func New(cfg Config) (*Group, error) {
 //
 // In all else it is like [leader.Elector.Run]. After a loss it waits for work and joins again.
 // [leader.StepDown] gives up all the member's slots. It then sits out, and takes a share again
-// only once its work waits for nothing. If a reconcile outlives its slot by StopTimeout, Run
+// only after a probation, which doubles with each step-down in a row. If a reconcile outlives its slot by StopTimeout, Run
 // returns [leader.ErrStuck].
 func (g *Group) Run(ctx context.Context, work func(context.Context) error) error {
 	if work == nil {
 		return errors.New("shard: Run needs a function to call")
 	}
+	if !g.running.CompareAndSwap(false, true) {
+		return errors.New("shard: Run is already running; start all queues from the function of one Run")
+	}
+	defer g.running.Store(false)
 	return g.elector.Run(joint.With(ctx, g.member), func(ctx context.Context) error { return g.serve(ctx, work) })
 }
 
@@ -66,7 +71,7 @@ func (g *Group) Guard(work func(context.Context) error) func(context.Context) er
 
 // Fence is [leader.Elector.Fence] for a member. A write with a reconcile's context, or one
 // derived from it, passes only while the key's slot is this member's. A write with any other
-// context names no slot, and so passes throughout a membership.
+// context names no slot, and so passes throughout a membership, but for the hold of a new Lease.
 func (g *Group) Fence(next http.RoundTripper) http.RoundTripper { return g.elector.Fence(next) }
 
 // FenceThroughDrain is like [Group.Fence], but lets a reconcile that was cancelled by a move or a

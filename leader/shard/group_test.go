@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -13,6 +15,7 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	typedv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
@@ -21,6 +24,7 @@ import (
 	"github.com/keelson/keelson/internal/testing/testenv"
 	"github.com/keelson/keelson/leader"
 	"github.com/keelson/keelson/leader/shard"
+	"github.com/keelson/keelson/requeue"
 )
 
 // A spy is a client that calls a function before each patch and each read.
@@ -280,39 +284,6 @@ func TestLateClaimDoesNotLand(t *testing.T) {
 	})
 }
 
-func TestStepDownGivesUpEverySlotUntilTheMemberCanWork(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		a := c.members(1)[0]
-		var down atomic.Bool
-		deps, err := barrier.New(barrier.Config{Logger: testenv.Quiet, Checks: map[string]func(context.Context) error{"cloud": func(context.Context) error {
-			return map[bool]error{true: errors.New("unreachable")}[down.Load()]
-		}}})
-		if err != nil {
-			t.Fatal(err)
-		}
-		testenv.Go(t, deps.Run)
-		b := c.member("b")
-		b.startWith(b.Guard(deps.Guard(b.queue().Run)))
-		c.wantShared(a, b)
-
-		w := c.work(b)[0]
-		down.Store(true)
-		leader.StepDown(w.ctx, errors.New("broken"))
-		if c.wantShared(a); !errors.Is(context.Cause(w.ctx), leader.ErrSteppedDown) {
-			t.Errorf("the cause is %v", context.Cause(w.ctx))
-		}
-		deps.Reset(errors.New("unreachable"))
-		c.takeEnded()
-		advance(time.Minute)
-		if s := b.Status(); !s.Joined || len(c.takeEnded()) > 0 || !strings.Contains(fmt.Sprint(s.Waiting), "takes no share") {
-			t.Errorf("%+v\n%v", s, b)
-		}
-		down.Store(false)
-		advance(time.Minute)
-		c.wantShared(a, b)
-	})
-}
-
 func TestMemberAtAClosedBarrierLeaves(t *testing.T) {
 	simulate(t, func(t *testing.T, c *cluster) {
 		a, b := c.members(1)[0], c.member("b")
@@ -366,14 +337,82 @@ func TestMissingVerbIsNamed(t *testing.T) {
 	})
 }
 
+func TestMissingVerbShowsBeforeTheOldLeaderHasGone(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		old, b := c.elector("old").start(), c.member("b")
+		advance(leaseDuration)
+		b.api.Forbid("patch")
+		before := c.lease()
+		if b.start(); !apierrors.IsForbidden(b.Status().Err) {
+			t.Fatalf("%+v", b.Status())
+		}
+		if advance(time.Minute); b.log.Count("watch, patch]") != 1 || !apierrors.IsForbidden(b.Status().Err) {
+			t.Error(b)
+		}
+		b.api.Heal()
+		advance(leaseDuration + retryPeriod)
+		if b.Status().Err != nil || *c.lease().Spec.HolderIdentity != *before.Spec.HolderIdentity || len(c.takeEnded()) > 0 {
+			t.Errorf("%+v\n%v", b.Status(), old)
+		}
+	})
+}
+
+func TestSlotsThatDrainOneByOneDoNotEachCostAWrite(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		var requests atomic.Int32
+		start := func() *shard.Group {
+			cfg := shard.Config{Client: c.server.Client(), Namespace: "ns", Name: "lease", SkipCreateHold: true, Logger: testenv.Quiet}
+			spyOn(func(string) { requests.Add(1) })(&cfg)
+			group, groupErr := shard.New(cfg)
+			queue, err := requeue.New(requeue.Config[int]{
+				ShardKey: strconv.Itoa, Workers: 1000, Logger: testenv.Quiet,
+				Resync: func(context.Context) ([]int, error) { return rand.Perm(1000), nil },
+				Reconcile: func(ctx context.Context, key int) (requeue.Result, error) {
+					<-ctx.Done()
+					time.Sleep(time.Duration(key+1) * 5 * time.Millisecond)
+					return requeue.Result{}, nil
+				},
+			})
+			if err := errors.Join(groupErr, err); err != nil {
+				t.Fatal(err)
+			}
+			testenv.Go(t, group.Guard(queue.Run))
+			return group
+		}
+		start()
+		advance(time.Second)
+		requests.Store(0)
+		joiner := start()
+		advance(5 * time.Second)
+		if n := len(joiner.Status().Slots); n != 128 {
+			t.Errorf("it has %d slots once all have drained", n)
+		}
+		if advance(55 * time.Second); requests.Load() > 70 {
+			t.Errorf("the two made %d requests in a minute", requests.Load())
+		}
+	})
+}
+
+func TestSilentMemberShowsInTheOthersStatus(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		m := c.members(2)
+		m[1].api.BlackHole()
+		advance(renewDeadline)
+		if s := m[0].Status(); !strings.Contains(fmt.Sprint(s.Waiting), "is silent, and its 128 slots") {
+			t.Errorf("%+v", s)
+		}
+	})
+}
+
 func TestBadArgumentsAreNamed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, err := shard.New(shard.Config{Client: newCluster(t).server.Client(), Namespace: "ns"})
-		r := newCluster(t).member("a")
+		r := newCluster(t).member("a").start()
 		for want, err := range map[string]error{
-			"shard: Config.Name is required":                 err,
-			"shard: Run needs a function to call":            r.Run(t.Context(), nil),
-			"shard: GuardSingleton needs a function to call": r.GuardSingleton(nil)(t.Context()),
+			"shard: Config.Name is required":                                               err,
+			"shard: Run is already running; start all queues from the function of one Run": r.Run(t.Context(), r.guard),
+			"shard: Run needs a function to call":                                          r.Run(t.Context(), nil),
+			"shard: GuardSingleton needs a function to call":                               r.GuardSingleton(nil)(t.Context()),
 		} {
 			if fmt.Sprint(err) != want {
 				t.Errorf("got %v, want %s", err, want)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -232,6 +233,10 @@ func (r *replica) setDrain(d time.Duration) {
 	r.cluster.mu.Lock()
 	defer r.cluster.mu.Unlock()
 	r.drain = d
+}
+
+func (r *replica) onProbation() bool {
+	return r.Group != nil && strings.Contains(fmt.Sprint(r.Status().Waiting), "takes no share")
 }
 
 func (r *replica) String() string { return r.pod + "\n" + r.log.String() }

@@ -96,6 +96,19 @@ func TestNothingIsClaimedAfterARestore(t *testing.T) {
 	}
 }
 
+// a has founded a second group since, which b joined.
+func TestEarlierGroupThatComesBackIsARestore(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		a := c.members(1)[0]
+		old := c.lease()
+		leader.StepDown(c.work(a)[0].ctx, nil)
+		advance(time.Minute)
+		c.member("b").start().api.BlackHole()
+		c.edit(func(lease *coordinationv1.Lease) { lease.Annotations, lease.Spec = old.Annotations, old.Spec })
+		c.wantSharedAfter(leaseDuration, a)
+	})
+}
+
 func TestRollFromAnElectorAndBack(t *testing.T) {
 	simulate(t, func(t *testing.T, c *cluster) {
 		old := c.elector("old").start()

@@ -75,7 +75,7 @@ func TestGroupUnderRandomFaults(t *testing.T) {
 				"late commit":   func(t *rapid.T) { some(t).api.CommitLate(upTo(t, 3*leaseDuration)) },
 				"silent watch":  func(t *rapid.T) { some(t).api.SilenceWatches() },
 				"lagging watch": func(t *rapid.T) { some(t).api.LagWatches(upTo(t, 2*retryPeriod)) },
-				"slow":          func(t *rapid.T) { some(t).api.Slow(upTo(t, 6*time.Second)) },
+				"slow":          func(t *rapid.T) { some(t).api.Slow(upTo(t, renewDeadline)) },
 				"forbid": func(t *rapid.T) {
 					some(t).api.Forbid(rapid.SampledFrom([]string{"get", "create", "update", "patch", "watch", "watch pods"}).Draw(t, "verb"))
 				},
@@ -100,6 +100,9 @@ func TestGroupUnderRandomFaults(t *testing.T) {
 			heal(t)
 			advance(3*leaseDuration + renewDeadline)
 			advance(3 * leaseDuration)
+			for began := time.Now(); time.Since(began) < 10*time.Minute && slices.ContainsFunc(replicas, (*replica).onProbation); {
+				advance(leaseDuration)
+			}
 			c.takeEnded()
 			advance(2 * leaseDuration)
 			if ended, work := c.takeEnded(), c.work(nil); len(ended) > 0 || len(work) != len(keys)+1 {

@@ -30,7 +30,10 @@ type member struct {
 	writes    uint64
 	lastEntry string
 	table     *slots.Table // of the term in progress, or nil
-	probation bool         // it has stepped down, and takes no share until it shows that it can work
+	probation probation
+
+	acknowledged slots.Set // in its entry, as of its last write
+	movedUnder   *record   // the plan under which a write last changed those
 }
 
 var _ joint.Protocol = (*member)(nil)
@@ -119,9 +122,17 @@ func (m *member) Observe(lease *coordinationv1.Lease, restored bool) joint.Obser
 		log.Info("the group has changed", "members", len(after.Members), "share", after.shares[m.id].Len())
 		if !after.open() && (before == nil || before.uid != after.uid || !before.lists(m.id)) {
 			log.Info("no slot is taken until the hold is over: the Lease is new, and may have been deleted under replicas that are still working")
+		} else if after.open() && before != nil && !before.open() {
+			log.Info("the hold is over, and slots are being taken")
 		}
 	}
 	return o
+}
+
+func (m *member) InHold() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.record != nil && !m.open()
 }
 
 // standingBy returns why the group that holds the Lease has no place for this replica, or nil.
@@ -185,9 +196,13 @@ func (m *member) nextEntry(held slots.Set, pod *crash.Process) string {
 func (m *member) Acknowledged(version uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.table != nil && m.included() && m.open() {
-		m.table.Gain(m.entries[m.id].Slots.Intersect(m.shares[m.id]), version)
+	if m.table == nil || !m.included() || !m.open() {
+		return
 	}
+	if held := m.entries[m.id].Slots; held != m.acknowledged {
+		m.acknowledged, m.movedUnder = held, m.record
+	}
+	m.table.Gain(m.acknowledged.Intersect(m.shares[m.id]), version)
 }
 
 // holders names the other members whose entries have any of the slots.

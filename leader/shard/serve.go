@@ -2,11 +2,9 @@ package shard
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 
-	"github.com/keelson/keelson/internal/alarm"
 	"github.com/keelson/keelson/internal/joint"
 	"github.com/keelson/keelson/internal/slots"
 	"github.com/keelson/keelson/internal/task"
@@ -54,15 +52,13 @@ func (g *Group) serve(term context.Context, work func(context.Context) error) er
 		}
 	}
 	g.setTable(nil)
-	if errors.Is(context.Cause(term), leader.ErrSteppedDown) {
-		m.update(func() { m.probation = true })
-	}
+	m.judge(context.Cause(term), table.Grants().Latest > 0)
 	_, err := running.Wait(host.StopTimeout, host.Log)
 	return err
 }
 
 func (g *Group) setTable(table *slots.Table) {
-	g.member.update(func() { g.member.table = table })
+	g.member.update(func() { g.member.table, g.member.movedUnder = table, nil })
 	close(g.current.Swap(&membership{table, make(chan struct{})}).replaced)
 }
 
@@ -85,19 +81,6 @@ func (g *Group) reportSlots(ctx context.Context, table *slots.Table, host joint.
 		select {
 		case <-now.Changed:
 		case <-ctx.Done():
-		}
-	}
-}
-
-// serveProbation ends it once the work has had time to show a wait, and shows none. Without it, a
-// replica that cannot work would take a share after each sit-out, and leave that undone.
-func (m *member) serveProbation(ctx context.Context, term termcheck.Leadership, host joint.Host) {
-	m.mu.Lock()
-	probation := m.probation
-	m.mu.Unlock()
-	for wait := host.RetryPeriod * 5 / 2; probation && alarm.Sleep(ctx, wait); wait = host.RetryPeriod / 2 {
-		if probation = term.Waiting() != nil; !probation {
-			m.update(func() { m.probation = false })
 		}
 	}
 }

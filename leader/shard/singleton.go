@@ -13,7 +13,8 @@ import (
 )
 
 // GuardSingleton returns a function that runs f on one member at a time, for what must run once.
-// Call it beside [Group.Run], or within its work: it joins nothing by itself.
+// Call it beside [Group.Run], or within its work: it joins nothing by itself. Put a barrier inside
+// it. One around it would keep f from running anywhere, while it is closed on that one member.
 //
 // That member is the one with slot 0, and f's context is that slot's term. A join never moves it.
 // A queue under it needs no ShardKey, and gets all of its keys.

@@ -27,7 +27,7 @@ type Status struct {
 	// permission or [ErrIncompatible]. It keeps trying, and clears it on recovery.
 	Err error
 	// Waiting is why the replica is not doing all of its share: what leader.Status has, slots
-	// that another member has yet to give up, or [ErrFull].
+	// that another member has yet to give up, a member that is silent, or [ErrFull].
 	Waiting error
 	// Restored is when the cluster's storage was last seen to have been restored, or zero.
 	Restored time.Time
@@ -59,18 +59,20 @@ func (g *Group) Status() Status {
 	if s.Joined && m.table != nil {
 		s.Slots, s.Waiting = list(m.table.Grants().Running), errors.Join(s.Waiting, m.waiting())
 	}
+	if len(s.Slots) == 0 {
+		s.Waiting = errors.Join(s.Waiting, m.probation.reason())
+	}
 	return s
 }
 
-var errProbation = errors.New("it has stepped down, and takes no share until its work waits for nothing")
-
-// waiting returns why a member works on less than an even share.
+// waiting returns what a member waits for from the others.
 func (m *member) waiting() error {
-	share := m.shares[m.id]
-	if share.Len() == 0 && m.probation {
-		return errProbation
+	for _, id := range m.Members {
+		if s := m.entries[id]; id != m.id && s.Slots.Len() > 0 && time.Since(s.since) > m.host.RenewDeadline {
+			return fmt.Errorf("%q is silent, and its %d slots will be taken at %s", s.Identity, s.Slots.Len(), m.silentAt(s).UTC().Format(time.RFC3339))
+		}
 	}
-	if held := share.Intersect(m.heldByOthers(m.Members, m.id)); held.Len() > 0 {
+	if held := m.shares[m.id].Intersect(m.heldByOthers(m.Members, m.id)); held.Len() > 0 {
 		return fmt.Errorf("%d of its slots have yet to be given up by %q", held.Len(), m.holders(held))
 	}
 	return nil

@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -49,10 +50,20 @@ func (m *member) Due(goal joint.Goal) joint.Due {
 		}
 		return joint.Due{Possible: true}
 	}
-	if c := m.toStay(now); c.header != nil || c.claims || c.held != m.entries[m.id].Slots {
+	if c := m.toStay(now); c.header != nil || (c.claims || c.held != m.entries[m.id].Slots) && m.urgent(c) {
 		return joint.Due{Possible: true}
 	}
 	return joint.Due{Possible: true, At: m.nextDeadline(now)}
+}
+
+// urgent reports whether a change of slots is the first or the last under this plan. Those between
+// go with the renewals, or slots that drain one by one would each cost two writes and a resync.
+func (m *member) urgent(c change) bool {
+	//mutant:true Slots that drain one by one do not each cost a write.
+	if m.movedUnder != m.record {
+		return true
+	}
+	return c.held == m.shares[m.id]
 }
 
 // nextDeadline returns when a member falls silent or the hold ends, or some time after the next renewal.
@@ -122,10 +133,15 @@ func (m *member) Write(goal joint.Goal, pod *crash.Process) joint.Write {
 
 // toJoin renews an entry that is left from an earlier term. Nobody else can have had its slots.
 func (m *member) toJoin() change {
-	if m.included() {
-		return change{held: m.entries[m.id].Slots}
+	switch {
+	case !m.included():
+		return change{header: m.headerFor(append(slices.Clone(m.Members), m.id))}
+	case errors.Is(m.probation.cause, errTooSlow) && m.shares[m.id].Len() > 0 && len(m.Members) > 1:
+		// Each join shows that it lives, so no other member would ever take its share.
+		h := m.with(m.plan.reshaped(without(m.Members, []string{m.id})).reshaped(m.Members))
+		return change{header: &h}
 	}
-	return change{header: m.headerFor(append(slices.Clone(m.Members), m.id))}
+	return change{held: m.entries[m.id].Slots}
 }
 
 func (m *member) toLeave() change {
@@ -165,7 +181,7 @@ func (m *member) toStay(now time.Time) change {
 	c.dropped = without(c.dropped, []string{m.id})
 	members, share := without(m.Members, c.dropped), m.shares[m.id]
 	opens := !m.open() && !now.Before(m.holdEnds())
-	if len(c.dropped) > 0 || opens || share.Len() == 0 && !m.probation {
+	if len(c.dropped) > 0 || opens || share.Len() == 0 && m.probation.cause == nil {
 		next := m.planFor(members)
 		h := m.with(next)
 		if opens {
@@ -183,7 +199,7 @@ func (m *member) toStay(now time.Time) change {
 
 func (m *member) planFor(members []string) plan {
 	//mutant:false A member that has stepped down rejoins without a share.
-	if m.probation {
+	if m.probation.cause != nil {
 		return m.plan.reshaped(members)
 	}
 	return m.plan.reshaped(members, m.id)

@@ -23,6 +23,7 @@ import (
 
 	"github.com/keelson/keelson/internal/termcheck"
 	"github.com/keelson/keelson/leader"
+	"github.com/keelson/keelson/leader/shard"
 )
 
 // internal/suite/e2e and examples/kubebuilder have the tests on a real server.
@@ -105,6 +106,7 @@ func TestNewManagerNamesWhatIsWrong(t *testing.T) {
 		`Config.Pod "a b"`:                           {manager.Options{LeaderElection: true, LeaderElectionID: "a", LeaderElectionNamespace: "b"}, Config{Pod: "a b"}},
 		"Config.Pod has no effect":                   {manager.Options{}, Config{Pod: "a", Elector: &leader.Elector{}}},
 		"Config.Shards needs Options.LeaderElection": {manager.Options{}, Config{Shards: true}},
+		"Config.Group excludes":                      {manager.Options{}, Config{Shards: true, Group: &shard.Group{}}},
 		"Name is requ":                               {manager.Options{LeaderElection: true}, setup},
 		"RenewDeadline":                              {manager.Options{LeaderElection: true, LeaderElectionID: "a", LeaderElectionNamespace: "b", RenewDeadline: ptr.To(16 * time.Second)}, setup},
 	} {

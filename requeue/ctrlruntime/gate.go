@@ -24,11 +24,12 @@ type gate struct {
 	log       *slog.Logger
 	handedOut *sync.Map // see informers
 
-	mu        sync.RWMutex
-	followers map[typeKey][]follower // a slice is never changed in place
-	watched   map[typeKey]bool       // an informer of the type has been handed out
-	blocked   map[block]blockage     // Runnables that are waiting for a type
-	failure   error
+	mu         sync.RWMutex
+	followers  map[typeKey][]follower // a slice is never changed in place
+	catchingUp []follower             // for a gain of slots; nor is this
+	watched    map[typeKey]bool       // an informer of the type has been handed out
+	blocked    map[block]blockage     // Runnables that are waiting for a type
+	failure    error
 
 	following sync.WaitGroup
 	slowSetup atomic.Bool
@@ -56,8 +57,11 @@ func (g *gate) follow(key typeKey, c *cachesync.Cache) {
 	g.followers[key] = append(slices.Clip(g.followers[key]), f)
 }
 
+// sharedWait is how long one type may keep every controller from its new slots. An ordinary catch-up takes up to 2s.
+const sharedWait = 4 * time.Second
+
 // catchUp returns once each cache is no older than this call. Other readers go on meanwhile. If a
-// type cannot be listed, it returns without that, and all its readers wait from then on.
+// type takes long or cannot be listed, it returns without that, and all its readers wait from then on.
 func (g *gate) catchUp(byType map[typeKey][]*cachesync.Cache) {
 	var waiting sync.WaitGroup
 	defer waiting.Wait()
@@ -65,7 +69,13 @@ func (g *gate) catchUp(byType map[typeKey][]*cachesync.Cache) {
 		for _, c := range caches {
 			f := g.startFollower(key, c)
 			waiting.Go(func() {
-				if await(g.ctx, []follower{f}, (*cachesync.Follower).WaitWhileListable) == nil {
+				defer g.showUntil(f)()
+				ctx, cancel := context.WithTimeout(g.ctx, sharedWait)
+				defer cancel()
+				if _, kept := g.handedOut.Load(key); kept { // Its readers do not pass the gate.
+					ctx = g.ctx
+				}
+				if await(ctx, []follower{f}, (*cachesync.Follower).WaitWhileListable) == nil {
 					f.stop()
 					return
 				}
@@ -76,6 +86,18 @@ func (g *gate) catchUp(byType map[typeKey][]*cachesync.Cache) {
 				g.followers[key] = append(g.followers[key], f)
 			})
 		}
+	}
+}
+
+// showUntil adds a follower that guards no reads to the gate's reasons, until hide is called.
+func (g *gate) showUntil(f follower) (hide func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.catchingUp = append(slices.Clip(g.catchingUp), f)
+	return func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.catchingUp = slices.DeleteFunc(slices.Clone(g.catchingUp), func(other follower) bool { return other.Follower == f.Follower })
 	}
 }
 
@@ -127,7 +149,7 @@ func (g *gate) followersOf(key typeKey) []follower {
 func (g *gate) all() []follower {
 	g.mu.RLock()
 	defer g.mu.RUnlock()
-	return slices.Concat(slices.Collect(maps.Values(g.followers))...)
+	return slices.Concat(append(slices.Collect(maps.Values(g.followers)), g.catchingUp)...)
 }
 
 // await calls wait, a method of Follower, for each that is not usable yet.

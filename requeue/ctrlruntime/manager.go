@@ -69,6 +69,10 @@ type Config struct {
 	// one member. It needs Options.LeaderElection and the verb patch, and excludes Elector.
 	Shards bool
 
+	// Group is Shards with a group of your own, for its Status, its Fence or its hooks. The
+	// manager calls its Run. It excludes Shards, Elector and Pod.
+	Group *shard.Group
+
 	// Elector decides who leads. By default, if Options.LeaderElection is set, one
 	// is made for the Lease and the timings that the Options name, with metrics in
 	// controller-runtime's registry. With neither, the replica always works.
@@ -108,7 +112,7 @@ func NewManager(restConfig *rest.Config, options manager.Options, cfg Config) (m
 		return nil, fmt.Errorf("ctrlruntime: %w", err)
 	}
 	m.cacheHooks = metrics.Queue[string](collectors, "manager-cache")
-	elect := options.LeaderElection && cfg.Elector == nil
+	elect := options.LeaderElection && cfg.Elector == nil && cfg.Group == nil
 	if m.Manager, err = manager.New(restConfig, m.innerOptions(options)); err != nil {
 		return nil, err
 	}
@@ -124,6 +128,8 @@ func NewManager(restConfig *rest.Config, options manager.Options, cfg Config) (m
 		}
 	} else if cfg.Elector != nil {
 		m.election = electionOf(cfg.Elector)
+	} else if cfg.Group != nil {
+		m.useGroup(cfg.Group)
 	}
 	return m, nil
 }
@@ -132,7 +138,7 @@ type electedManager struct {
 	manager.Manager
 	cfg         Config
 	election    *election    // nil if the replica always works
-	group       *shard.Group // nil without Config.Shards
+	group       *shard.Group // nil without Config.Shards or Config.Group
 	log         *slog.Logger
 	stopTimeout time.Duration
 	informers   informers
@@ -162,7 +168,7 @@ func (m *electedManager) gateCache(options *manager.Options) {
 	if m.customCache = newCache != nil; !m.customCache {
 		newCache = cache.New
 	}
-	m.informers.sharded = m.cfg.Shards
+	m.informers.sharded = m.cfg.Shards || m.cfg.Group != nil
 	m.informers.byType = map[typeKey][]*cachesync.Cache{}
 	options.Cache.NewInformer = m.informers.track(options.Cache.NewInformer)
 	options.NewCache = func(restConfig *rest.Config, cacheOptions cache.Options) (cache.Cache, error) {

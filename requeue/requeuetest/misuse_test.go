@@ -140,7 +140,9 @@ func TestMistakesInTheConfigAreNamed(t *testing.T) {
 	var panics []string
 	for _, misuse := range []func(){
 		func() { requeuetest.ForKeys(func(context.Context, int) (bool, error) { return false, nil }, 1) },
-		func() { requeuetest.ForKeys(func(context.Context, int) (requeue.Result, error) { return requeue.Result{}, nil }) },
+		func() {
+			requeuetest.ForKeys(func(context.Context, int) (requeue.Result, error) { return requeue.Result{}, nil })
+		},
 	} {
 		func() {
 			defer func() { panics = append(panics, fmt.Sprint(recover())) }()

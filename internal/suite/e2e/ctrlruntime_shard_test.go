@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -161,6 +162,52 @@ func testManagersShare(t *testing.T, s *shardedManagers) {
 	testenv.Eventually(t, "b runs the leader-only work", func() bool {
 		return ptr.Deref(s.leading.Load(), "") == "b" && (!s.oneLine || s.elected.Load() == 2)
 	})
+}
+
+// Lists of Secrets hang. A webhook has cached them, and the controller does not use them.
+func TestOneTypeDoesNotKeepOtherControllersFromTheirSlots(t *testing.T) {
+	t.Parallel()
+	e := newElection(t)
+	first := e.keelson(skipHold).start()
+	first.leads()
+	e.configMaps().create("object", "1")
+	var hang, reconciled atomic.Bool
+	api := rest.CopyConfig(e.api)
+	api.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(req *http.Request) (*http.Response, error) {
+			if hang.Load() && strings.HasSuffix(req.URL.Path, "/secrets") && !req.URL.Query().Has("watch") {
+				<-req.Context().Done()
+				return nil, req.Context().Err()
+			}
+			return next.RoundTrip(req)
+		})
+	})
+	group, err := shard.New(shard.Config{RESTConfig: e.api, Namespace: e.namespace, Name: leaseName, Logger: testenv.Quiet})
+	if err != nil {
+		t.Fatal(err)
+	}
+	mgr, err := ctrlruntime.NewManager(api, ctrl.Options{
+		Metrics: metricsserver.Options{BindAddress: "0"}, Controller: config.Controller{SkipNameValidation: ptr.To(true)},
+		Cache: cache.Options{DefaultNamespaces: map[string]cache.Config{e.namespace: {}}},
+	}, ctrlruntime.Config{Group: group, Setup: func(mgr ctrl.Manager) error {
+		return ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Complete(reconcile.Func(func(context.Context, ctrl.Request) (ctrl.Result, error) {
+			reconciled.Store(true)
+			return ctrl.Result{}, nil
+		}))
+	}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	testenv.Go(t, mgr.Start)
+	testenv.Eventually(t, "Secrets are cached", func() bool { return mgr.GetClient().List(t.Context(), &corev1.SecretList{}) == nil })
+	hang.Store(true)
+	first.stop()
+	testenv.Eventually(t, "it has reconciled", reconciled.Load)
+	var waiting error
+	testenv.Eventually(t, "the wait shows", func() bool { waiting = group.Status().Waiting; return waiting != nil })
+	if !strings.Contains(waiting.Error(), "Secret is not current: the server has not yet said") { // It would be a failure by now, had the controller waited.
+		t.Error(waiting)
+	}
 }
 
 // entriesHave reports whether the Lease's annotations have some text.

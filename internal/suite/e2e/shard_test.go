@@ -157,10 +157,14 @@ func TestGroupNeedsOnlyOneMoreVerb(t *testing.T) {
 	}
 	account.Grant(t, e.namespace, rule)
 	e.api = account.Config
+	old := e.keelson(skipHold).start()
+	old.leads()
 	w := e.shardedWork()
 	a := w.join()
 	testenv.Eventually(t, "it names the verb", func() bool { return strings.Contains(fmt.Sprint(a.Group.Status().Err), `needs the verb "patch"`) })
 	rule.Verbs = []string{"patch"}
 	account.Grant(t, e.namespace, rule)
+	testenv.Eventually(t, "it has the verb", func() bool { return a.Group.Status().Err == nil })
+	old.stop()
 	w.awaitShared(a, w.join())
 }

@@ -1,0 +1,93 @@
+package shard_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/keelson/keelson/barrier"
+	"github.com/keelson/keelson/internal/testing/testenv"
+	"github.com/keelson/keelson/leader"
+)
+
+func TestStepDownGivesUpEverySlotUntilTheMemberCanWork(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		a := c.members(1)[0]
+		var down atomic.Bool
+		deps, err := barrier.New(barrier.Config{Logger: testenv.Quiet, Checks: map[string]func(context.Context) error{"cloud": func(context.Context) error {
+			return map[bool]error{true: errors.New("unreachable")}[down.Load()]
+		}}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		testenv.Go(t, deps.Run)
+		b := c.member("b")
+		b.startWith(b.Guard(deps.Guard(b.queue().Run)))
+		c.wantShared(a, b)
+
+		w := c.work(b)[0]
+		down.Store(true)
+		leader.StepDown(w.ctx, errors.New("broken"))
+		if c.wantShared(a); !errors.Is(context.Cause(w.ctx), leader.ErrSteppedDown) {
+			t.Errorf("the cause is %v", context.Cause(w.ctx))
+		}
+		deps.Reset(errors.New("unreachable"))
+		c.takeEnded()
+		advance(time.Minute)
+		if s := b.Status(); !s.Joined || len(c.takeEnded()) > 0 || !strings.Contains(fmt.Sprint(s.Waiting), "takes no share") {
+			t.Errorf("%+v\n%v", s, b)
+		}
+		down.Store(false)
+		advance(time.Minute)
+		c.wantShared(a, b)
+	})
+}
+
+func TestEachStepDownInARowDoublesTheProbation(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		m := c.members(2)
+		probation := func() time.Duration {
+			leader.StepDown(c.work(m[1])[0].ctx, nil)
+			for settle(); len(c.work(m[1])) == 0; {
+				advance(time.Second)
+			}
+			return time.Since(m[1].Status().Since).Truncate(5 * time.Second)
+		}
+		var seconds []float64
+		for range 9 {
+			seconds = append(seconds, probation().Seconds())
+		}
+		advance(10 * time.Minute)
+		if seconds = append(seconds, probation().Seconds()); !slices.Equal(seconds, []float64{5, 10, 20, 40, 80, 160, 320, 600, 600, 5}) {
+			t.Error(seconds)
+		}
+	})
+}
+
+func TestMemberThatIsTooSlowLeavesItsShareToOthers(t *testing.T) {
+	for _, latency := range []time.Duration{5100 * time.Millisecond, 6 * time.Second, 7500 * time.Millisecond, 9 * time.Second, 12 * time.Second} {
+		t.Run(latency.String(), func(t *testing.T) {
+			simulate(t, func(t *testing.T, c *cluster) {
+				m := c.members(2)
+				m[1].api.Slow(latency)
+				advance(time.Minute)
+				c.takeEnded()
+				advance(5 * time.Minute)
+				if work, ended := c.work(m[0]), c.takeEnded(); len(work) != len(keys)+1 || len(ended) > 0 {
+					t.Fatalf("the healthy member has %d keys, and %d were cancelled: %v", len(work), len(ended), m)
+				}
+				if s := m[1].Status(); s.Err == nil && !strings.Contains(fmt.Sprint(s.Waiting), "too slow") {
+					t.Errorf("%+v", s)
+				}
+				m[1].api.Heal()
+				advance(time.Minute)
+				c.wantShared(m...)
+			})
+		})
+	}
+}
