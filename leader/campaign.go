@@ -201,6 +201,8 @@ func (c *campaign) perform(ctx context.Context, a action) error {
 	case actRenew:
 		return c.renew(ctx)
 	case actRelease:
+		//mutant:skip A standby may lead as soon as the Lease is released.
+		c.view.aloneUntil = time.Time{}
 		return c.write(ctx, c.client.update, c.view.released(time.Now()))
 	default:
 		c.read(ctx)
@@ -351,6 +353,9 @@ func (c *campaign) observe(r record) {
 	if t := c.term.Load(); t != nil {
 		//mutant:skip A read ends the term when there is no event.
 		t.endIfContradicted(r)
+		if t.deleted.Swap(false) && !c.view.rewound {
+			c.view.aloneUntil = *t.deadline.Load()
+		}
 	}
 	before := c.view.record
 	if c.joint != nil {

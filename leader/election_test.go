@@ -141,7 +141,7 @@ func TestTermEndsAtOnceWhenTheLeaseIsTaken(t *testing.T) {
 				a.api.SilenceWatches()
 				test.change(c)
 				advance(retryPeriod)
-				wantCause(t, a.onlyTerm(), test.want)
+				wantCause(t, a.history()[0], test.want)
 			})
 		})
 	}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"math"
 	"strconv"
+	"strings"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelson/keelson/internal/crash"
+	"github.com/keelson/keelson/internal/joint"
 )
 
 // This file is the stored format, which docs/formats.md describes. Every later
@@ -66,6 +68,11 @@ func (r record) transitions() int32 {
 		return 0
 	}
 	return valueOf(r.lease.Spec.LeaseTransitions)
+}
+
+// inHold reports whether an elector of ours has created the Lease, and has yet to begin a term on it.
+func (r record) inHold() bool {
+	return r.transitions() == 0 && r.holder() != "" && !r.foreign() && !strings.HasPrefix(r.holder(), joint.HolderPrefix)
 }
 
 // precedes reports whether r is of the same Lease as other, from before that last changed hands.

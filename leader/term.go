@@ -68,6 +68,7 @@ type term struct {
 
 	deadline atomic.Pointer[time.Time]
 	kept     atomic.Bool // see KeepLease
+	deleted  atomic.Bool // the Lease was deleted while it was ours, and the view has yet to learn that
 
 	mu      sync.Mutex // guards what follows
 	timer   *time.Timer
@@ -178,6 +179,10 @@ func (t *term) endIfContradicted(r record) {
 	switch {
 	//mutant:false A deletion ends the term.
 	case r.lease == nil || r.uid() != t.uid:
+		//mutant:true A deletion after the term says nothing of who leads.
+		if t.group == nil && t.held.Err() == nil {
+			t.deleted.Store(true)
+		}
 		t.lose(ErrDeleted)
 		//mutant:false Another holder ends the term.
 	case r.holder() != t.holder:

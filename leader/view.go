@@ -34,6 +34,11 @@ type view struct {
 
 	ended     crash.Process // the last holder that was proved to have ended
 	doubtEnds time.Time     // until then, a leader that the record does not name may be working
+
+	// When the Lease is deleted in our term, every other replica has LeaseDuration to wait, whether for
+	// our record to expire or in a hold. So until that term's deadline we know that nobody else leads.
+	aloneUntil time.Time
+	unled      bool // the record is another's hold, and was seen in that time
 }
 
 func (v *view) ours() bool { return v.member || v.holder() == v.identity }
@@ -45,6 +50,10 @@ func (v *view) holding(now time.Time) bool { return v.ours() && now.Before(v.hol
 func (v *view) availableAt() time.Time {
 	if v.holder() == v.identity {
 		return v.holdUntil
+	}
+	//mutant:false A leader whose Lease was deleted takes it back from a standby's hold.
+	if v.unled {
+		return time.Time{}
 	}
 	expiry := v.changed.Add(v.takeoverDelay)
 	//mutant:true Proof of one holder's end frees no other's Lease.
@@ -80,7 +89,7 @@ func (v *view) claim() {
 // one that was erased may name a leader that is cut off and still working. That
 // cannot be so if we were leading ourselves.
 func (v *view) rewind(leading bool) {
-	v.rewound = true
+	v.rewound, v.aloneUntil = true, time.Time{}
 	if !leading {
 		v.cleared = nil
 	}
@@ -101,9 +110,11 @@ func (v *view) observe(r record, now time.Time) (hold bool) {
 	//mutant:skip Each renewal starts a standby's wait again.
 	v.changed = now
 
+	alone := !passed(v.aloneUntil, now)
+	v.unled = alone && r.holder() != v.identity && r.inHold()
 	if r.holder() == v.identity && (v.cleared == nil || *v.cleared != r.uid()) {
 		v.claim()
-		if hold = !v.cfg.SkipCreateHold; hold {
+		if hold = !v.cfg.SkipCreateHold && !alone; hold {
 			//mutant:skip The creator of a Lease leads only after the hold.
 			v.holdUntil = now.Add(v.holdLength())
 		}

@@ -17,6 +17,9 @@ import (
 	"github.com/keelson/keelson/internal/crash"
 )
 
+// HolderPrefix begins the holder of a Lease that a group holds. It is a stored format.
+const HolderPrefix = "keelson-shards_"
+
 // A Protocol is one replica's part in a group. One goroutine at a time calls its methods,
 // but for Includes and InHold. None may wait.
 type Protocol interface {

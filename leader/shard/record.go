@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelson/keelson/internal/crash"
+	"github.com/keelson/keelson/internal/joint"
 	"github.com/keelson/keelson/internal/slots"
 )
 
@@ -20,7 +21,7 @@ import (
 
 const (
 	formatVersion = 1
-	holderPrefix  = "keelson-shards_"
+	holderPrefix  = joint.HolderPrefix
 	headerKey     = "keelson/shards"
 	entryPrefix   = "keelson/member."
 	digits        = "0123456789abcdef" // one for each member

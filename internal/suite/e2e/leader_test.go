@@ -63,11 +63,21 @@ func TestLeaseDeletedUnderACutOffLeader(t *testing.T) {
 func TestLeaseDeletedUnderAConnectedLeader(t *testing.T) {
 	t.Parallel()
 	e := newElection(t)
-	a := e.keelson(skipHold).start()
-	first := a.leads()
-	e.deleteLease()
-	wantEnd(t, first, leader.ErrDeleted)
-	wantRising(t, first, a.leads())
+	// A hold would outlast the test.
+	long := func(cfg *leader.Config) { cfg.LeaseDuration, cfg.RenewDeadline = time.Hour, time.Minute }
+	first := e.keelson(skipHold).start() // It leaves a Lease that needs no hold.
+	first.leads()
+	first.stop()
+	a := e.keelson(long).start()
+	term := a.leads()
+	e.keelson(long).start()
+	for range 5 { // Either may be the first to create it.
+		e.deleteLease()
+		wantEnd(t, term, leader.ErrDeleted)
+		next := a.leads()
+		wantRising(t, term, next)
+		term = next
+	}
 }
 
 func TestLeadershipReturnsAfterConnectionsAreReset(t *testing.T) {
