@@ -7,7 +7,7 @@ NEWEST := -modfile=$(CURDIR)/newest.mod
 RAPID_SEED ?= 1
 export RAPID_SEED
 
-.PHONY: test test-oldest test-pods lint apidiff cross dist images push manifests test-release fuzz mutants mutants-mechanical chaos bench bench-micro bench-servers bench-pods
+.PHONY: test test-quick test-oldest test-pods lint apidiff cross dist images push manifests test-release fuzz mutants mutants-mechanical chaos bench bench-micro bench-servers bench-pods
 
 # GOFLAGS reaches the programs that tests build.
 # The tests on real servers mostly wait, so more of them run at once than there are cores, and the longest starts first.
@@ -15,6 +15,10 @@ TEST = assets=$$(GOFLAGS="$(GOFLAGS)" go run ./internal/cmd/fetch) && \
 	KUBEBUILDER_ASSETS=$$assets go test -race -count=1 -p=4 -parallel=8 -timeout=20m $(TESTFLAGS)
 test:
 	export GOFLAGS="$(GOFLAGS) $(NEWEST)"; $(TEST) ./internal/suite/openstack ./...
+
+# The library's own tests, in simulated time. It needs only Go.
+test-quick:
+	go test $(TESTFLAGS) ./barrier/... ./diffset ./fipalloc/... ./lbwait/... ./leader/... ./requeue ./requeue/informer ./requeue/requeuetest
 
 # The library, and the suites whose outcome depends on Kubernetes' libraries.
 test-oldest:
@@ -75,6 +79,8 @@ test-pods:
 # Apart from "test", because it compiles every dependency several times more.
 test-release:
 	go test -tags release -count=1 -timeout=40m $(TESTFLAGS) ./internal/suite/release
+	assets=$$(go run ./internal/cmd/fetch) && KUBEBUILDER_ASSETS=$$assets \
+		go test -tags release -count=1 -run FirstRelease $(TESTFLAGS) ./examples/ip-operator
 
 FUZZ ?= .
 FUZZTIME ?= 30s

@@ -22,3 +22,21 @@ func TestNumbersOfAnyLengthAreOrderedAndNothingElseIs(t *testing.T) {
 		}
 	})
 }
+
+func FuzzVersions(f *testing.F) {
+	for _, seed := range [][2]string{{"10", "9"}, {"010", "9"}, {"+10", "9"}, {"", "0"}, {"1_0", "1"}, {"18446744073709551616", "1"}} {
+		f.Add(seed[0], seed[1])
+	}
+	number := func(text string) *big.Int {
+		if n, ok := new(big.Int).SetString(text, 10); ok && n.Sign() > 0 && n.String() == text {
+			return n
+		}
+		return nil
+	}
+	f.Fuzz(func(t *testing.T, a, b string) {
+		x, y := number(a), number(b)
+		if got := version(a).reached(version(b)); got != (x != nil && y != nil && x.Cmp(y) >= 0) {
+			t.Errorf("%q reached %q: %v", a, b, got)
+		}
+	})
+}

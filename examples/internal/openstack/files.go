@@ -97,14 +97,9 @@ func readFirst(base, override string) (settings, error) {
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) && path != override {
 			continue
 		}
-		var document yaml.Node
-		var mapping map[string]any
+		var mapping settings
 		if err == nil {
-			err = yaml.Unmarshal(text, &document)
-		}
-		if err == nil && !document.IsZero() {
-			keepText(&document)
-			err = document.Decode(&mapping)
+			mapping, err = parseFile(text)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("read %s: %w", path, err)
@@ -112,6 +107,17 @@ func readFirst(base, override string) (settings, error) {
 		return mapping, nil
 	}
 	return nil, nil
+}
+
+func parseFile(text []byte) (settings, error) {
+	var document yaml.Node
+	if err := yaml.Unmarshal(text, &document); err != nil || document.IsZero() {
+		return nil, err
+	}
+	keepText(&document)
+	var mapping map[string]any
+	err := document.Decode(&mapping)
+	return mapping, err
 }
 
 // keepText makes every value a string as it was written, since a project named 08 is not the

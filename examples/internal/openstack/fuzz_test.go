@@ -25,3 +25,25 @@ func FuzzParseRef(f *testing.F) {
 		}
 	})
 }
+
+// FuzzCloudsFile reads whatever a clouds.yaml holds, as far as the settings for a login.
+func FuzzCloudsFile(f *testing.F) {
+	f.Add("clouds: {a: {auth: {auth_url: 'http://127.0.0.1', username: u, password: 08, project_name: p}, regions: [x, {name: y, values: {verify: no}}]}}")
+	f.Add("base: &b {region_name: [x, y]}\nclouds:\n  a: {<<: *b, auth: [1], auth: {token: t}, interface: internalURL}")
+	f.Add(`{"clouds": {"a": null}}`)
+	f.Add("clouds: &a {a: *a}")
+	f.Fuzz(func(t *testing.T, text string) {
+		content, err := parseFile([]byte(text))
+		if err != nil {
+			return
+		}
+		s := settings{}
+		if s.overlay(asSettings(asSettings(content["clouds"])["a"])); s.chooseRegion("") != nil || s.refuseUnsupported() != nil {
+			return
+		}
+		auth := s.credentials()
+		if auth["password"] != "" && auth["token"] != "" || auth["project_id"] != "" && auth["project_name"] != "" {
+			t.Errorf("gophercloud would refuse %v", auth)
+		}
+	})
+}

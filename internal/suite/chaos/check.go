@@ -42,6 +42,10 @@ type Report struct {
 	// Leaderless is the time for which no running process had a term. Under shards it is
 	// the mean over the slots.
 	Leaderless time.Duration
+	// Idle is the time without useful work: a key waited, and no write was accepted. IdleBy
+	// divides that, except under shards.
+	Idle   time.Duration
+	IdleBy map[Cause]time.Duration
 	// LongestWait is the most that one term kept a key waiting, while its process ran.
 	LongestWait time.Duration
 	// RecoveryTimes has, for each burst, the time from its end to the first accepted
@@ -83,6 +87,7 @@ func Check(h *History) *Report {
 	c.checkRecoveries()
 	c.checkAddresses()
 	c.checkExits()
+	c.measureIdle()
 	slices.SortStableFunc(c.Violations, func(a, b Violation) int { return a.From.Compare(b.From) })
 	slices.Sort(c.RecoveryTimes)
 	return &c.Report

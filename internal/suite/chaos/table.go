@@ -34,7 +34,19 @@ func WriteTable(out io.Writer, reports []*Report) error {
 	count("stale writes refused", func(r *Report) int { return r.Refused })
 	row("time with two terms", func(r *Report) string { return seconds(r.Overlap) })
 	row("  and tolerated, after a pause", func(r *Report) string { return seconds(r.Tolerated) })
-	row("time with none", func(r *Report) string { return fmt.Sprintf("%.1f%%", 100*r.Leaderless.Seconds()/r.length().Seconds()) })
+	share := func(r *Report, d time.Duration) string {
+		return fmt.Sprintf("%.1f%%", 100*d.Seconds()/r.length().Seconds())
+	}
+	row("time with none", func(r *Report) string { return share(r, r.Leaderless) })
+	row("time without useful work", func(r *Report) string { return share(r, r.Idle) })
+	for _, cause := range causes {
+		row("  "+string(cause), func(r *Report) string {
+			if r.IdleBy == nil {
+				return "-"
+			}
+			return share(r, r.IdleBy[cause])
+		})
+	}
 	row("longest wait of a key in one term", func(r *Report) string { return seconds(r.LongestWait) })
 	row("recovery, median and worst", func(r *Report) string {
 		if n := len(r.RecoveryTimes); n > 0 {

@@ -18,10 +18,12 @@ func TestGuidesShowCompiledCode(t *testing.T) {
 		return string(text)
 	}
 	squeeze := func(code string) string { return strings.Join(strings.Fields(code), " ") }
-	for guide, source := range map[string]string{"controller-runtime.md": "manager_test.go", "informers.md": "informers_test.go"} {
+	for guide, source := range map[string]string{
+		"controller-runtime.md": "manager_test.go", "informers.md": "informers_test.go", "requeuetest.md": "../../../examples/kubebuilder/converge_test.go",
+	} {
 		blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(read("../../../docs/"+guide), -1)
-		if len(blocks) < 2 {
-			t.Errorf("%s lacks its before and after", guide)
+		if len(blocks) == 0 || len(blocks) == 1 && guide != "requeuetest.md" {
+			t.Errorf("%s lacks its code, or its before and after", guide)
 		}
 		for _, block := range blocks {
 			if !strings.Contains(squeeze(read(source)), squeeze(block[1])) {

@@ -18,8 +18,8 @@ var (
 
 func TestLinksLeadSomewhere(t *testing.T) {
 	root := os.DirFS("../../..")
-	pages, links := []string{"README.md"}, 0
-	for _, pattern := range []string{"docs/*.md", "examples/*/README.md"} {
+	pages, links := []string(nil), 0
+	for _, pattern := range []string{"*.md", "docs/*.md", "examples/*/README.md"} {
 		more, _ := fs.Glob(root, pattern)
 		pages = append(pages, more...)
 	}

@@ -117,6 +117,15 @@ func TestCorePackagesStayLight(t *testing.T) {
 	}
 }
 
+func TestTheKitLinksOnlyRapid(t *testing.T) {
+	pkgs := load(t)
+	for _, name := range reach(pkgs, pkgs["requeue/requeuetest"].imports) {
+		if !standard(name) && !within(name, path.Clean(module), "pgregory.net/rapid") {
+			t.Errorf("it imports %s", name)
+		}
+	}
+}
+
 // layers are the parts of the tree, from the top. Code imports only from its own
 // layer and those below. The first entry that contains a folder is its layer.
 var layers = []struct {
