@@ -35,7 +35,7 @@ func Manifests(tb testing.TB, path string) (objects []*unstructured.Unstructured
 	text, err := os.ReadFile(path)
 	for decoder := yaml.NewYAMLToJSONDecoder(bytes.NewReader(text)); err == nil; {
 		object := new(unstructured.Unstructured)
-		if err = decoder.Decode(object); err == nil {
+		if err = decoder.Decode(object); err == nil && len(object.Object) > 0 { // A document may hold only comments.
 			objects = append(objects, object)
 		}
 	}
