@@ -115,7 +115,7 @@ bench-servers:
 	mkdir -p dist
 	go test $(NEWEST) ./internal/suite/peers -run Noticing -v -bench Once -benchtime 1x >dist/servers.txt
 	assets=$$(go run ./internal/cmd/fetch) && KUBEBUILDER_ASSETS=$$assets GOFLAGS="$(GOFLAGS) $(NEWEST)" \
-		go test -p 1 ./internal/suite/e2e ./examples/... -run '^$$' -bench . -benchtime 1x -timeout 30m >>dist/servers.txt || \
+		go test -p 1 ./requeue/requeuetest ./internal/suite/e2e ./examples/... -run '^$$' -bench . -benchtime 1x -timeout 30m >>dist/servers.txt || \
 		{ cat dist/servers.txt; exit 1; }
 	grep 'Cluster API' dist/servers.txt
 	go run ./internal/cmd/ratios <dist/servers.txt

@@ -58,7 +58,7 @@ type permit struct {
 func (p permit) check() error { return p.term.check(p.ctx) }
 
 // permit picks one of the contexts of t, or of a part of it.
-func (f *fence) permit(t *term, working, held context.Context) permit {
+func (f *fence) permit(working, held context.Context, t *term) permit {
 	if f.throughDrain {
 		return permit{t, held}
 	}
@@ -128,9 +128,9 @@ func (f *fence) admit(ctx context.Context) (permit, error) {
 	switch own := termcheck.From(ctx).(type) {
 	case nil:
 	case *term:
-		err = f.permit(own, own.ctx, own.held).check()
+		err = f.permit(own.ctx, own.held, own).check()
 	case *part:
-		p := f.permit(own.term, own.ctx, own.held)
+		p := f.permit(own.ctx, own.held, own.term)
 		err = p.check()
 		//mutant:false A write is aborted when its slot moves.
 		if own.elector == f.elector {
@@ -150,7 +150,7 @@ func (f *fence) admit(ctx context.Context) (permit, error) {
 	if t.group != nil && t.group.InHold() {
 		return permit{}, fmt.Errorf("%w: the hold of a new Lease is not over", ErrNotLeader)
 	}
-	p := f.permit(t, t.ctx, t.held)
+	p := f.permit(t.ctx, t.held, t)
 	return p, p.check()
 }
 

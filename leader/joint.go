@@ -45,8 +45,12 @@ func (c *campaign) performJointly(ctx context.Context, a action) error {
 		return c.patch(ctx, joint.Join)
 	case actRelease:
 		return c.patch(ctx, joint.Leave)
+	default:
+		return c.renewJointly(ctx)
 	}
+}
 
+func (c *campaign) renewJointly(ctx context.Context) error {
 	goal := joint.Stay
 	//mutant:false Writes that keep losing to other members' cost no membership.
 	if c.sent.After(c.wrote) && time.Since(c.wrote) >= c.cfg.renewInterval() {

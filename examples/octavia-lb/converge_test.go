@@ -52,7 +52,7 @@ func forwarding(port int, member string) verb {
 // swept runs the command again and again, each time as a new program, after those before it have run once.
 func swept(command verb, want string, before ...verb) requeuetest.Config {
 	return requeuetest.Config{Synctest: true, Setup: func(t testing.TB, wrap requeuetest.Wrapper) requeuetest.World {
-		cloud := &openstack.Cloud{LoadBalancer: serviceOn(wrap(&lbwaittest.Octavia{Takes: 5 * time.Second})), Network: serviceOn(networks{}), Project: "project"}
+		cloud := &openstack.Cloud{LoadBalancer: serviceOn(wrap(&lbwaittest.Octavia{Takes: 100 * time.Millisecond})), Network: serviceOn(networks{}), Project: "project"}
 		addresses := apptest.SweptAddresses(fipalloctest.New(fipalloctest.Config{Traits: fipalloc.Traits{OnePerTarget: true}}), wrap)
 		run := func(ctx context.Context, command verb) (*report, error) {
 			o := &options{name: "api", subnet: "private", externalNetwork: "public", backend: &balancer.Flags{}, timeout: ptr.To(15 * time.Minute)}
@@ -96,7 +96,9 @@ func TestItConvergesWhereverItIsInterrupted(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			requeuetest.Sweep(t, cfg)
-			requeuetest.Explore(t, cfg)
+			if name == "apply" { // It has every kind of write that the others have, except deletes.
+				requeuetest.Explore(t, cfg)
+			}
 		})
 	}
 }

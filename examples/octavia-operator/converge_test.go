@@ -30,7 +30,7 @@ func swept(t *testing.T, deleted bool) requeuetest.Config {
 		config.Wrap(wrap)
 		kube := coreclient.NewForConfigOrDie(config)
 		f := fixtureOn(t, kube, kube, namespace)
-		f.options.poll, f.octavia.Takes = ptr.To(2*time.Second), 5*time.Second
+		f.options.poll, f.octavia.Takes = ptr.To(time.Second), 100*time.Millisecond
 		f.env.api.HTTPClient, f.env.addresses = http.Client{Transport: wrap(f.octavia)}, apptest.SweptAddresses(f.neutron, wrap)
 		f.create(key)
 		t.Cleanup(func() { f.remove(key) })

@@ -273,7 +273,8 @@ func TestLateClaimDoesNotLand(t *testing.T) {
 		var held int
 		for key, text := range c.lease().Annotations {
 			if strings.HasPrefix(key, "keelson/member.") {
-				held += 4 * strings.Count(text[strings.Index(text, `"slots"`):][:74], "f")
+				_, slots, _ := strings.Cut(text, `"slots":"`)
+				held += 4 * strings.Count(slots[:64], "f")
 			}
 		}
 		if held > 256 {

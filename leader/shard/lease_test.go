@@ -98,7 +98,7 @@ func TestNothingIsClaimedAfterARestore(t *testing.T) {
 
 // a has founded a second group since, which b joined.
 func TestEarlierGroupThatComesBackIsARestore(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
+	simulate(t, func(_ *testing.T, c *cluster) {
 		a := c.members(1)[0]
 		old := c.lease()
 		leader.StepDown(c.work(a)[0].ctx, nil)

@@ -112,24 +112,24 @@ func NewManager(restConfig *rest.Config, options manager.Options, cfg Config) (m
 		return nil, fmt.Errorf("ctrlruntime: %w", err)
 	}
 	m.cacheHooks = metrics.Queue[string](collectors, "manager-cache")
-	elect := options.LeaderElection && cfg.Elector == nil && cfg.Group == nil
 	if m.Manager, err = manager.New(restConfig, m.innerOptions(options)); err != nil {
 		return nil, err
 	}
 	m.log = newLogger(m.GetLogger())
 	build, _ := debug.ReadBuildInfo() // Nil if the binary has none.
 	warnOfUnknownVersion(m.log, build, missingInternals(newController()))
-	if elect {
+	switch {
+	case cfg.Elector != nil:
+		m.election = electionOf(cfg.Elector)
+	case cfg.Group != nil:
+		m.useGroup(cfg.Group)
+	case options.LeaderElection:
 		if err := checkLock(options); err != nil { // A program with Setup has never been refused for it.
 			m.log.Warn("using a Lease", "err", err)
 		}
 		if err := m.newElection(cmp.Or(options.LeaderElectionConfig, restConfig), options, collectors); err != nil {
 			return nil, fmt.Errorf("ctrlruntime: from the LeaderElection options: %w", err)
 		}
-	} else if cfg.Elector != nil {
-		m.election = electionOf(cfg.Elector)
-	} else if cfg.Group != nil {
-		m.useGroup(cfg.Group)
 	}
 	return m, nil
 }

@@ -77,7 +77,7 @@ func (r *run) converge(outer context.Context) error {
 			break
 		}
 		confirming := passed
-		passed, pause = nil, min(max(2*pause, time.Millisecond), r.timeout/30)
+		passed, pause = nil, min(max(2*pause, r.timeout/30_000), r.timeout/30)
 		if a.changed != nil || a.term.Check() != nil {
 			pause = 0
 		}

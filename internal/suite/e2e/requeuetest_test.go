@@ -259,7 +259,7 @@ func TestKitCatchesWellKnownBugsAndPassesTheirFixes(t *testing.T) {
 }
 
 func TestKitRunsAReconcilerAgainIfItsResultAsks(t *testing.T) {
-	for result, asks := range map[ctrl.Result]bool{{}: false, {RequeueAfter: 1}: true, {Requeue: true}: true} { //nolint:staticcheck // Users still set Requeue.
+	for result, asks := range map[ctrl.Result]bool{{}: false, {RequeueAfter: 1}: true, {Requeue: true}: true} {
 		reconcile := requeuetest.ForKeys(func(context.Context, ctrl.Request) (ctrl.Result, error) { return result, nil }, ctrl.Request{})
 		if err := reconcile(t.Context()); (err != nil) != asks {
 			t.Errorf("%+v gives %v", result, err)

@@ -77,7 +77,7 @@ func (w *shardedWork) join() member {
 	if err != nil {
 		w.e.tb.Fatal(err)
 	}
-	c.run = testenv.Go(w.e.tb, m.Group.Guard(queue.Run))
+	c.run = testenv.Go(w.e.tb, m.Guard(queue.Run))
 	return m
 }
 
@@ -134,7 +134,7 @@ func TestRollFromClientGoToShardsAndBack(t *testing.T) {
 	w, old := e.shardedWork(), e.clientGo("old")
 	old.leads()
 	a, b := w.join(), w.join()
-	testenv.Eventually(t, "the group waits", func() bool { return a.Group.Status().Holder == "old" && b.Group.Status().Holder == "old" })
+	testenv.Eventually(t, "the group waits", func() bool { return a.Status().Holder == "old" && b.Group.Status().Holder == "old" })
 	old.stop()
 	w.awaitShared(a, b)
 
@@ -161,10 +161,10 @@ func TestGroupNeedsOnlyOneMoreVerb(t *testing.T) {
 	old.leads()
 	w := e.shardedWork()
 	a := w.join()
-	testenv.Eventually(t, "it names the verb", func() bool { return strings.Contains(fmt.Sprint(a.Group.Status().Err), `needs the verb "patch"`) })
+	testenv.Eventually(t, "it names the verb", func() bool { return strings.Contains(fmt.Sprint(a.Status().Err), `needs the verb "patch"`) })
 	rule.Verbs = []string{"patch"}
 	account.Grant(t, e.namespace, rule)
-	testenv.Eventually(t, "it has the verb", func() bool { return a.Group.Status().Err == nil })
+	testenv.Eventually(t, "it has the verb", func() bool { return a.Status().Err == nil })
 	old.stop()
 	w.awaitShared(a, w.join())
 }
