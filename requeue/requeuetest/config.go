@@ -17,7 +17,7 @@ type Config struct {
 	Setup func(t testing.TB, wrap Wrapper) World
 
 	// Synctest puts each run in a [testing/synctest] bubble, in which waiting takes no time.
-	// The world must then be in memory, with no sockets.
+	// The world must then be in memory, with no sockets. A run gets a minute of real time.
 	Synctest bool
 
 	// Timeout is how long one run may take to go quiet. The default is 30s, or an hour with Synctest.
@@ -34,7 +34,7 @@ type Wrapper = func(http.RoundTripper) http.RoundTripper
 
 // A World is what one run works on. Reconcile and Check are required.
 type World struct {
-	// Reconcile is one reconcile. [ForKeys] makes it from that of a queue or a controller.
+	// Reconcile is one reconcile. [ForKeys] and [ForListed] make it from that of a queue or a controller.
 	// It must read what it last wrote, so give it a client without a cache. Its context belongs
 	// to a term, so leader.Check and leader.Token work.
 	Reconcile func(context.Context) error

@@ -16,29 +16,61 @@ import (
 // controller-runtime's reconcile.Result. It panics for any other, and without a key.
 //
 // A result that asks to run again is granted that, though without the full delay. So is an
-// error, unless it is terminal.
+// error, unless it is terminal. To test a deletion, use [ForListed].
 func ForKeys[K, R any](reconcile func(context.Context, K) (R, error), keys ...K) func(context.Context) error {
-	if result := reflect.TypeFor[R](); result != reflect.TypeFor[requeue.Result]() && !fromControllerRuntime(result, "Result") {
-		panic(fmt.Sprintf("requeuetest: ForKeys does not know the result %v: write a func(context.Context) error instead", result))
-	}
+	mustKnowResult[R]()
 	if len(keys) == 0 {
 		panic("requeuetest: ForKeys needs a key")
 	}
+	return func(ctx context.Context) error { return reconcileEach(ctx, reconcile, keys) }
+}
+
+// ForListed is like [ForKeys], for the keys that list returns. A key that list stops returning is
+// still reconciled until the term ends, as after its delete event. The next term does not hear of
+// it, and neither does a new leader. So this finds a cleanup that relies on that event.
+func ForListed[K comparable, R any](reconcile func(context.Context, K) (R, error), list func(context.Context) ([]K, error)) func(context.Context) error {
+	mustKnowResult[R]()
+	var (
+		listedIn *term
+		keys     []K
+	)
 	return func(ctx context.Context) error {
-		var errs []error
-		for _, key := range keys {
-			if termcheck.Err(ctx) != nil {
-				errs = append(errs, context.Cause(ctx))
-				break
-			}
-			result, err := reconcile(ctx, key)
-			if err == nil && asksAgain(reflect.ValueOf(result)) {
-				err = errAgain
-			}
-			errs = append(errs, err)
+		if t := termOf(ctx); t != listedIn {
+			listedIn, keys = t, nil
 		}
-		return errors.Join(errs...)
+		listed, err := list(ctx)
+		if err != nil {
+			return fmt.Errorf("listing the keys: %w", err)
+		}
+		for _, key := range listed {
+			if !slices.Contains(keys, key) {
+				keys = append(keys, key)
+			}
+		}
+		return reconcileEach(ctx, reconcile, keys)
 	}
+}
+
+func mustKnowResult[R any]() {
+	if result := reflect.TypeFor[R](); result != reflect.TypeFor[requeue.Result]() && !fromControllerRuntime(result, "Result") {
+		panic(fmt.Sprintf("requeuetest: the result %v is not known: write a func(context.Context) error instead", result))
+	}
+}
+
+func reconcileEach[K, R any](ctx context.Context, reconcile func(context.Context, K) (R, error), keys []K) error {
+	var errs []error
+	for _, key := range keys {
+		if termcheck.Err(ctx) != nil {
+			errs = append(errs, context.Cause(ctx))
+			break
+		}
+		result, err := reconcile(ctx, key)
+		if err == nil && asksAgain(reflect.ValueOf(result)) {
+			err = errAgain
+		}
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
 }
 
 // errAgain stands for a result that asks for another reconcile.

@@ -5,8 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
+	"os/exec"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -90,6 +93,43 @@ func TestEveryWayNotToConvergeHasAMessageAndNoHang(t *testing.T) {
 					t.Errorf("the output is too long:\n%s", output)
 				}
 			})
+		})
+	}
+}
+
+func TestAHangInABubbleHasAMessage(t *testing.T) {
+	var mu sync.Mutex
+	mu.Lock()
+	defer mu.Unlock()
+	for name, c := range map[string]struct {
+		hang func()
+		want string
+	}{
+		"blocked": {func() { select {} }, "Reconcile is still running"},
+		"locked":  {func() { mu.Lock() }, "waits for a mutex"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if os.Getenv("REQUEUETEST_CHILD") != "" {
+				if name == "locked" {
+					*requeuetest.RealTimeout = 3 * time.Second
+				}
+				cfg := on(1, func(ctx context.Context, s *store) error {
+					err := s.ensure(ctx, "/a")
+					if err != nil {
+						c.hang()
+					}
+					return err
+				})
+				cfg.Synctest = true
+				requeuetest.Sweep(t, cfg)
+				return
+			}
+			cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run", t.Name()+"/write_1_refused")
+			cmd.Env = append(os.Environ(), "REQUEUETEST_CHILD=1")
+			output, _ := cmd.CombinedOutput() // It is meant to fail.
+			if says(t, string(output), c.want, "<- refused", "did not return", "to replay"); strings.Contains(string(output), "panic:") {
+				t.Error(string(output))
+			}
 		})
 	}
 }

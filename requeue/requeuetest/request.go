@@ -1,6 +1,7 @@
 package requeuetest
 
 import (
+	"io"
 	"net/http"
 	"regexp"
 	"strings"
@@ -29,7 +30,31 @@ func isWrite(req *http.Request) bool {
 	return req.Header.Get("Upgrade") == "" && req.URL.Query().Get("dryRun") != "All" && !notState.MatchString(req.URL.Path)
 }
 
-// isApply recognises a server-side apply, which is meant to be sent whether or not it changes anything.
-func isApply(req *http.Request) bool {
-	return strings.HasPrefix(req.Header.Get("Content-Type"), "application/apply-patch+")
+// isUnconditional recognises the writes that controllers send whether or not they change anything:
+// a server-side apply, an empty patch, a status, and the deletion of a collection.
+func isUnconditional(req *http.Request) bool {
+	if strings.HasPrefix(req.Header.Get("Content-Type"), "application/apply-patch+") {
+		return true
+	}
+	emptyPatch := req.Method == http.MethodPatch && req.ContentLength == int64(len("{}"))
+	return resourceOf(req.URL.Path) != "" && (emptyPatch || strings.HasSuffix(req.URL.Path, "/status") || deletesCollection(req))
+}
+
+func deletesCollection(req *http.Request) bool {
+	match := kubernetesPath.FindString(req.URL.Path)
+	return req.Method == http.MethodDelete && match != "" && strings.HasSuffix(req.URL.Path, match)
+}
+
+// created returns the body of a POST, since its path does not say what it creates.
+func created(req *http.Request) string {
+	if req.Method != http.MethodPost || req.GetBody == nil {
+		return ""
+	}
+	body, err := req.GetBody()
+	if err != nil {
+		return ""
+	}
+	defer body.Close()
+	text, _ := io.ReadAll(body) // The request itself will report it.
+	return string(text)
 }

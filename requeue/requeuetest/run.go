@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/keelson/keelson/internal/alarm"
@@ -36,10 +35,10 @@ type attempt struct {
 	dropped *write // a write that the kit refused, and that was not repeated
 }
 
-// execute makes one run. It fails the test only for a mistake in Setup.
+// execute makes one run. It fails the test only for a mistake in Setup, or a bubble that hangs.
 func execute(tb testing.TB, cfg Config, p plan) *run {
 	tb.Helper()
-	r := &run{timeout: cfg.Timeout, injector: injector{plan: p, ignore: cfg.Ignore, applied: map[string]string{}, segments: map[string]bool{}}}
+	r := &run{timeout: cfg.Timeout, injector: injector{plan: p, ignore: cfg.Ignore, replies: map[string]string{}, segments: map[string]bool{}}}
 	body := func(tb testing.TB) {
 		tb.Helper()
 		t := newScope(tb)
@@ -50,7 +49,7 @@ func execute(tb testing.TB, cfg Config, p plan) *run {
 		r.failure = r.converge(t.Context())
 	}
 	if t, ok := tb.(*testing.T); ok && cfg.Synctest {
-		synctest.Test(t, func(t *testing.T) { body(t) })
+		r.inBubble(t, body)
 	} else {
 		body(tb)
 	}
@@ -134,8 +133,8 @@ func (r *run) reconcile(ctx context.Context) (*attempt, error) {
 		}
 	}
 	a := &attempt{term: r.term}
-	r.count++
 	r.mu.Lock()
+	r.count++
 	r.current = a
 	r.mu.Unlock()
 
@@ -145,7 +144,9 @@ func (r *run) reconcile(ctx context.Context) (*attempt, error) {
 	defer r.mu.Unlock()
 	r.current, a.err = nil, result
 	for i, w := range slices.Backward(a.writes) {
-		repeated := slices.ContainsFunc(a.writes[i+1:], func(next *write) bool { return next.reached && next.method == w.method && next.path == w.path })
+		repeated := slices.ContainsFunc(a.writes[i+1:], func(next *write) bool {
+			return next.reached && next.method == w.method && next.path == w.path && next.body == w.body
+		})
 		if w.changed {
 			a.changed = w
 		} else if (w.fault == refused || w.fault == conflict) && !repeated {

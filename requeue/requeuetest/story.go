@@ -18,7 +18,11 @@ type entry struct {
 	first, last int    // the reconciles
 }
 
-func (s *story) tell(line string) { s.entries = append(s.entries, entry{lines: []string{line}}) }
+func (r *run) tell(line string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.entries = append(r.entries, entry{lines: []string{line}})
+}
 
 func (s *story) tellReconcile(number int, a *attempt, returned bool) {
 	e := entry{first: number, last: number}
@@ -44,9 +48,9 @@ func (s *story) tellReconcile(number int, a *attempt, returned bool) {
 }
 
 // tellLate reports whether there was anything to tell.
-func (s *story) tellLate(arrived []write) bool {
+func (r *run) tellLate(arrived []write) bool {
 	for _, w := range arrived {
-		s.tell(fmt.Sprintf("write %d arrives: %s", w.number, w.outcome))
+		r.tell(fmt.Sprintf("write %d arrives: %s", w.number, w.outcome))
 	}
 	return len(arrived) > 0
 }

@@ -15,7 +15,7 @@ const maxFailures = 3
 // converge with the same writes in the same order. Then it makes six runs for each write, each in
 // a subtest such as write_2_reply_lost, and stops after three have failed.
 //
-// A run may make at most 200 writes.
+// A run may make at most 200 changes, and 2,000 writes in all.
 func Sweep(t testing.TB, cfg Config) {
 	t.Helper()
 	cfg = cfg.validated(t)

@@ -18,7 +18,15 @@ type term struct {
 
 func newTerm(ctx context.Context, token uint64) *term {
 	t := &term{token: token}
-	t.ctx, t.end = context.WithCancelCause(termcheck.With(ctx, t))
+	t.ctx, t.end = context.WithCancelCause(termcheck.With(context.WithValue(ctx, termKey{}, t), t))
+	return t
+}
+
+type termKey struct{}
+
+// termOf returns nil outside a run.
+func termOf(ctx context.Context) *term {
+	t, _ := ctx.Value(termKey{}).(*term)
 	return t
 }
 

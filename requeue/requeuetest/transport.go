@@ -11,10 +11,11 @@ import (
 	"sync"
 )
 
-// maxWrites is the most that one run may make. Beyond it, the reconciler never goes quiet.
-const maxWrites = 200
-
-var errTooManyWrites = fmt.Errorf("it never goes quiet: it is still writing after %d writes", maxWrites)
+// A run that goes beyond either of these never goes quiet.
+const (
+	maxChanges = 200  // writes that count as a change
+	maxWrites  = 2000 // with those that are refused or change nothing
+)
 
 // An injector records the writes of one run, and gives them their faults.
 type injector struct {
@@ -26,7 +27,8 @@ type injector struct {
 	current  *attempt   // the reconcile in progress, if any
 	writes   []*write
 	held     []heldWrite
-	applied  map[string]string // the last reply to a server-side apply, by path
+	changes  int
+	replies  map[string]string // to the last write that was accepted, by method and URL
 	segments map[string]bool   // of every path that a reconcile has asked for
 }
 
@@ -34,6 +36,7 @@ type injector struct {
 type write struct {
 	number       int
 	method, path string
+	body         string // of a POST
 	fault        fault
 	outcome      string // for the story
 	reached      bool   // the server has answered it
@@ -100,7 +103,7 @@ func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
 
 // admit numbers a write, or returns nil for a request that is not the kit's business.
 func (in *injector) admit(req *http.Request) (*write, *term, error) {
-	counts := isWrite(req) && (in.ignore == nil || !in.ignore(req))
+	counts, body := isWrite(req) && (in.ignore == nil || !in.ignore(req)), created(req)
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	a := in.current
@@ -108,15 +111,16 @@ func (in *injector) admit(req *http.Request) (*write, *term, error) {
 		return nil, nil, nil
 	}
 	// The query is left out, as it may hold a secret.
-	w := &write{number: len(in.writes) + 1, method: req.Method, path: req.URL.EscapedPath(), outcome: "no answer yet"}
+	w := &write{number: len(in.writes) + 1, method: req.Method, path: req.URL.EscapedPath(), body: body, outcome: "no answer yet"}
 	for segment := range strings.SplitSeq(w.path, "/") {
 		in.segments[segment] = true
 	}
 	if !counts {
 		return nil, nil, nil
 	}
-	if w.number > maxWrites {
-		in.abort(errTooManyWrites)
+	if in.changes >= maxChanges || len(in.writes) >= maxWrites {
+		in.abort(fmt.Errorf("it never goes quiet: it is still writing after %d writes\n"+
+			"an update counts even if it changes nothing, so compare before you write, and compare lists as sets", len(in.writes)))
 	}
 	//mutant:false No write gets through after the term has ended, whatever its context.
 	if err := a.term.Check(); err != nil {
@@ -131,7 +135,7 @@ func (in *injector) admit(req *http.Request) (*write, *term, error) {
 func (in *injector) send(w *write, req *http.Request, next http.RoundTripper) (*http.Response, error) {
 	resp, err := next.RoundTrip(req)
 	var body []byte
-	if err == nil {
+	if err == nil && resp.Body != nil { // http.Client lets a mock leave it out.
 		body, err = io.ReadAll(resp.Body)
 		resp.Body.Close()
 	}
@@ -144,13 +148,25 @@ func (in *injector) send(w *write, req *http.Request, next http.RoundTripper) (*
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	w.outcome, w.reached, w.changed = statusText(resp.StatusCode), true, resp.StatusCode < http.StatusMultipleChoices
-	if w.changed && isApply(req) { // The reply has the resourceVersion, which any change raises.
-		if w.changed = in.applied[w.path] != string(body); !w.changed {
-			w.outcome += ", with no change"
-		}
-		in.applied[w.path] = string(body)
+	if w.changed && isUnconditional(req) && in.isRepeat(req, string(body)) {
+		w.outcome, w.changed = w.outcome+", with no change", false
+	}
+	if w.changed {
+		in.changes++
 	}
 	return resp, nil
+}
+
+// isRepeat reports whether the last such request got the same reply. That has the object's
+// resourceVersion, which any change raises. It is called with the lock held.
+func (in *injector) isRepeat(req *http.Request, reply string) bool {
+	if deletesCollection(req) { // This reply has the version of the whole store.
+		reply = ""
+	}
+	key := req.Method + " " + req.URL.String()
+	last, known := in.replies[key]
+	in.replies[key] = reply
+	return known && last == reply
 }
 
 func (in *injector) note(w *write, outcome string) {

@@ -222,6 +222,7 @@ var wellKnownBugs = map[string]sweptCase{
 			if err := errors.Join(
 				w.Apply(ctx, applycorev1.ConfigMap("applied", w.key.Namespace), client.FieldOwner("test")),
 				client.IgnoreAlreadyExists(w.Create(ctx, w.child("created"))),
+				w.DeleteAllOf(ctx, &corev1.Secret{}, client.InNamespace(w.key.Namespace)),
 			); err != nil {
 				return err
 			}
@@ -231,7 +232,7 @@ var wellKnownBugs = map[string]sweptCase{
 			return nil
 		},
 		check:   hasField("seen", "new"),
-		finding: "reported success although write 3 had failed",
+		finding: "reported success although write 4 had failed",
 	},
 	"a passing error is terminal": {
 		reconcile: func(ctx context.Context, w sweptWorld, parent *corev1.ConfigMap, fixed bool) error {
