@@ -23,6 +23,7 @@ type gate struct {
 	limit     time.Duration
 	log       *slog.Logger
 	handedOut *sync.Map // see informers
+	custom    bool      // the cache is the caller's own
 
 	mu         sync.RWMutex
 	followers  map[typeKey][]follower // a slice is never changed in place
@@ -43,10 +44,16 @@ type follower struct {
 	extra bool // it only stands in until the cache has caught up with a gain of slots
 }
 
-func newGate(ctx context.Context, limit time.Duration, log *slog.Logger, handedOut *sync.Map) *gate {
-	g := &gate{limit: limit, log: log, handedOut: handedOut, followers: map[typeKey][]follower{}, watched: map[typeKey]bool{}, blocked: map[block]blockage{}}
+func newGate(ctx context.Context, limit time.Duration, log *slog.Logger, handedOut *sync.Map, custom bool) *gate {
+	g := &gate{limit: limit, log: log, handedOut: handedOut, custom: custom, followers: map[typeKey][]follower{}, watched: map[typeKey]bool{}, blocked: map[block]blockage{}}
 	g.ctx, g.fail = context.WithCancelCause(ctx)
 	return g
+}
+
+// bypassed reports whether a type can be read without passing the gate.
+func (g *gate) bypassed(key typeKey) bool {
+	_, kept := g.handedOut.Load(key)
+	return kept || g.custom
 }
 
 // follow makes what uses a cache wait for it, for the rest of the term.
@@ -72,7 +79,7 @@ func (g *gate) catchUp(byType map[typeKey][]*cachesync.Cache) {
 				defer g.showUntil(f)()
 				ctx, cancel := context.WithTimeout(g.ctx, sharedWait)
 				defer cancel()
-				if _, kept := g.handedOut.Load(key); kept { // Its readers do not pass the gate.
+				if g.bypassed(key) {
 					ctx = g.ctx
 				}
 				if await(ctx, []follower{f}, (*cachesync.Follower).WaitWhileListable) == nil {

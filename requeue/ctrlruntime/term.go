@@ -110,7 +110,7 @@ func (g *gate) expectSetup() (returned func()) {
 func (m *electedManager) runTerm(ctx context.Context) error {
 	m.working.Store(true)
 	defer m.working.Store(false)
-	g := newGate(ctx, m.syncTimeout(), m.log, &m.informers.handedOut)
+	g := newGate(ctx, m.syncTimeout(), m.log, &m.informers.handedOut, m.customCache)
 	m.informers.setGate(g)
 	var maintaining sync.WaitGroup
 	maintaining.Go(func() { g.maintain(m.cacheHooks) })
@@ -129,7 +129,7 @@ func (m *electedManager) runTerm(ctx context.Context) error {
 // they cannot be listed.
 func (m *electedManager) awaitUngated(g *gate) {
 	for key := range m.informers.running() {
-		if _, kept := m.informers.handedOut.Load(key); kept || m.customCache {
+		if g.bypassed(key) {
 			_ = await(g.ctx, g.followersOf(key), (*cachesync.Follower).WaitWhileListable) // The gate shows why.
 		}
 	}

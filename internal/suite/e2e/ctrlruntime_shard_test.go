@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
@@ -208,6 +210,50 @@ func TestOneTypeDoesNotKeepOtherControllersFromTheirSlots(t *testing.T) {
 	if !strings.Contains(waiting.Error(), "Secret is not current: the server has not yet said") { // It would be a failure by now, had the controller waited.
 		t.Error(waiting)
 	}
+}
+
+// The slots are gained at the end of the hold, when the membership's own check of the caches is over.
+func TestAGainWaitsForEveryTypeOfACustomCache(t *testing.T) {
+	t.Parallel()
+	e := newElection(t)
+	e.configMaps().create("object", "1")
+	var slow, listed atomic.Bool
+	api := rest.CopyConfig(e.api)
+	api.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(req *http.Request) (*http.Response, error) {
+			if slow.Load() && strings.HasSuffix(req.URL.Path, "/secrets") && !req.URL.Query().Has("watch") {
+				time.Sleep(6 * time.Second) // Longer than a type that passes the gate is waited for.
+				listed.Store(true)
+			}
+			return next.RoundTrip(req)
+		})
+	})
+	group, err := shard.New(shard.Config{RESTConfig: e.api, Namespace: e.namespace, Name: leaseName, Logger: testenv.Quiet})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var reconciled atomic.Bool
+	mgr, err := ctrlruntime.NewManager(api, ctrl.Options{
+		Metrics: metricsserver.Options{BindAddress: "0"}, Controller: config.Controller{SkipNameValidation: ptr.To(true)},
+		Cache: cache.Options{DefaultNamespaces: map[string]cache.Config{e.namespace: {}}}, NewCache: cache.New,
+	}, ctrlruntime.Config{Group: group, Setup: func(mgr ctrl.Manager) error {
+		// If the hold is nearly over, as on a busy machine, the gain's check may be done already.
+		slow.Store(time.Until(group.Status().HoldUntil) > 5*time.Second)
+		return ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Complete(reconcile.Func(func(context.Context, ctrl.Request) (ctrl.Result, error) {
+			if reconciled.Store(true); slow.Load() && !listed.Load() {
+				t.Error("it reconciled before the Secrets were known to be current")
+			}
+			return ctrl.Result{}, nil
+		}))
+	}})
+	if err == nil {
+		err = mgr.GetFieldIndexer().IndexField(t.Context(), &corev1.Secret{}, "none", func(client.Object) []string { return nil }) // It caches them.
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	testenv.Go(t, mgr.Start)
+	testenv.Eventually(t, "it has reconciled", reconciled.Load)
 }
 
 // entriesHave reports whether the Lease's annotations have some text.
