@@ -50,14 +50,35 @@ func TestLeaderThatIsBackAfterItsDeadlineServesTheHold(t *testing.T) {
 }
 
 func TestLeaderDoesNotResumeBesideOneThatNeedsNoHold(t *testing.T) {
-	simulate(t, func(_ *testing.T, c *cluster) {
+	simulate(t, func(t *testing.T, c *cluster) {
 		a := c.leading()
 		a.api.Forbid("create")
+		a.api.Forbid("update") // Or it could win the new Lease before b's term begins.
 		c.deleteLease()
 		b := c.replica(skipHold).start()
 		a.api.Heal()
-		advance(renewDeadline)
+		advance(renewDeadline / 3)
 		c.wantLeader(b)
+
+		b.api.BlackHole()
+		c.deleteLease()
+		if advance(renewDeadline / 2); len(a.history()) != 1 {
+			t.Error(a)
+		}
+	})
+}
+
+func TestLeaderDoesNotResumeAfterItHasSeenClientGoLead(t *testing.T) {
+	simulate(t, func(_ *testing.T, c *cluster) {
+		a := c.leading()
+		a.setDrain(time.Second)
+		c.deleteLease()
+		c.foreignWrite("client-go", 15)
+		advance(renewDeadline / 3)
+		a.setDrain(0)
+		c.deleteLease()
+		advance(leaseDuration)
+		c.wantLeader(nil)
 	})
 }
 

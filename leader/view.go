@@ -110,6 +110,10 @@ func (v *view) observe(r record, now time.Time) (hold bool) {
 	//mutant:skip Each renewal starts a standby's wait again.
 	v.changed = now
 
+	//mutant:false A leader that has seen another's term no longer counts on being alone.
+	if r.holder() != v.identity && !r.inHold() {
+		v.aloneUntil = time.Time{}
+	}
 	alone := !passed(v.aloneUntil, now)
 	v.unled = alone && r.holder() != v.identity && r.inHold()
 	if r.holder() == v.identity && (v.cleared == nil || *v.cleared != r.uid()) {
