@@ -12,15 +12,15 @@ export RAPID_SEED
 # GOFLAGS reaches the programs that tests build.
 # The tests on real servers mostly wait, so more of them run at once than there are cores, and the longest starts first.
 TEST = assets=$$(GOFLAGS="$(GOFLAGS)" go run ./internal/cmd/fetch) && \
-	KUBEBUILDER_ASSETS=$$assets go test -race -count=1 -p=4 -parallel=8 -timeout=20m $(TESTFLAGS)
+	KUBEBUILDER_ASSETS=$$assets go test -count=1 -p=4 -parallel=8 -timeout=20m $(TESTFLAGS)
 test:
-	export GOFLAGS="$(GOFLAGS) $(NEWEST)"; $(TEST) ./internal/suite/openstack ./...
+	export GOFLAGS="$(GOFLAGS) $(NEWEST)"; $(TEST) -race ./internal/suite/openstack ./...
 
 # The library's own tests, in simulated time. It needs only Go.
 test-quick:
 	go test $(TESTFLAGS) ./barrier/... ./diffset ./fipalloc/... ./lbwait/... ./leader/... ./requeue ./requeue/informer ./requeue/requeuetest
 
-# The library, and the suites whose outcome depends on Kubernetes' libraries.
+# The library, and the suites whose outcome depends on Kubernetes' libraries. "test" has run them with -race.
 test-oldest:
 	$(TEST) $$(go list ./... | grep -vE '/(examples|internal/(cmd|suite))/') \
 		./examples/kubebuilder ./internal/suite/e2e ./internal/suite/guides

@@ -103,7 +103,7 @@ func (r record) holderPod() crash.Process {
 		//mutant:false An annotation from an earlier holder proves nothing.
 	case p.Identity != r.holder():
 		//mutant:false Nor does one on a copy of the Lease, or on another elector's record.
-	case p.LeaseUID != r.uid(), r.foreign():
+	case p.LeaseUID != r.uid() || r.foreign():
 	case p.Valid():
 		return p.Process
 	}

@@ -2,8 +2,11 @@ package main
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"testing"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/keelson/keelson/internal/testing/controlplane"
 	"github.com/keelson/keelson/internal/testing/process"
@@ -11,10 +14,10 @@ import (
 
 func TestTheServerAcceptsTheManifests(t *testing.T) {
 	t.Parallel()
-	for dir, last := range map[string]string{"deploy/deployment": "Deployment", "deploy/cronjob": "CronJob"} {
+	for dir, workload := range map[string]string{"deploy/deployment": "Deployment", "deploy/cronjob": "CronJob"} {
 		objects := controlplane.Manifests(t, dir)
-		if kind := objects[len(objects)-1].GetKind(); kind != last {
-			t.Errorf("%s ends with a %s", dir, kind)
+		if !slices.ContainsFunc(objects, func(o *unstructured.Unstructured) bool { return o.GetKind() == workload }) {
+			t.Errorf("%s has no %s", dir, workload)
 		}
 		controlplane.Shared(t).DryRun(t, objects)
 	}

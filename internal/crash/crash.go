@@ -125,10 +125,10 @@ func logIsVolume(pod *corev1.Pod, container string) bool {
 func Certain(exit *corev1.ContainerStateTerminated) bool {
 	switch code := exit.ExitCode; {
 	//mutant:false The kubelet's and containerd's guesses prove nothing.
-	case exit.Reason == "ContainerStatusUnknown", exit.Reason == "Unknown":
+	case exit.Reason == "ContainerStatusUnknown" || exit.Reason == "Unknown":
 		return false
 		//mutant:false The codes for a lost container prove nothing.
-	case code < 0, code >= 255:
+	case code < 0 || code >= 255:
 		return false
 		//mutant:false A failed start proves nothing.
 	case code == 128: // containerd's, even if the process began and could not be killed
