@@ -15,7 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	applycorev1 "k8s.io/client-go/applyconfigurations/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -220,7 +220,7 @@ var wellKnownBugs = map[string]sweptCase{
 		reconcile: func(ctx context.Context, w sweptWorld, parent *corev1.ConfigMap, fixed bool) error {
 			// These are sent each time, and change nothing after the first.
 			if err := errors.Join(
-				w.Apply(ctx, applycorev1.ConfigMap("applied", w.key.Namespace), client.FieldOwner("test")),
+				w.Patch(ctx, w.child("applied"), client.RawPatch(types.ApplyPatchType, []byte("{apiVersion: v1, kind: ConfigMap, metadata: {name: applied}}")), client.FieldOwner("test")),
 				client.IgnoreAlreadyExists(w.Create(ctx, w.child("created"))),
 				w.DeleteAllOf(ctx, &corev1.Secret{}, client.InNamespace(w.key.Namespace)),
 			); err != nil {
