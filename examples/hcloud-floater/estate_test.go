@@ -129,11 +129,11 @@ func TestAReadOnlyTokenIsUnreadyBeforeAnyMove(t *testing.T) {
 func TestLargePodsFitTheMemoryLimit(t *testing.T) {
 	w := newWorld(t, "lenient")
 	w.plain = true
-	t.Cleanup(func() {
-		w.must(nil, w.core.Pods(w.ns).DeleteCollection(context.Background(), *metav1.NewDeleteOptions(0), metav1.ListOptions{}))
-	})
 	testenv.InParallel(200, func(i int) {
 		meta := w.meta(fmt.Sprint("large-", i))
+		t.Cleanup(func() { // One request for all could outlast the server's timeout.
+			w.must(nil, w.core.Pods(w.ns).Delete(context.Background(), meta.Name, *metav1.NewDeleteOptions(0)))
+		})
 		for j := range 800 { // Half of its size.
 			meta.Labels[fmt.Sprintf("k%059d", j)] = fmt.Sprintf("v%029d%030d", i, j)
 		}

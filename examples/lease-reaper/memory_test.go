@@ -15,13 +15,13 @@ import (
 
 func TestLargeManifestsFitInMemory(t *testing.T) {
 	r := newRig(t, "node", "v1beta5")
-	t.Cleanup(func() {
-		r.must(r.resource(reaper.Manifest).DeleteCollection(context.Background(), metav1.DeleteOptions{}, metav1.ListOptions{}))
-	})
 	testenv.InParallel(200, func(i int) {
 		id := r.id(i + 1)
 		r.node.Put(fakechain.ID(id), active)
 		r.create(id, reaper.Manifest)
+		t.Cleanup(func() { // One request for all could outlast the server's timeout.
+			r.must(r.resource(reaper.Manifest).Delete(context.Background(), id.Namespace(), metav1.DeleteOptions{}))
+		})
 		r.patch(reaper.Manifest, id.Namespace(), fields{"metadata": fields{"annotations": fields{"large": strings.Repeat("x", 200<<10)}}})
 	})
 	cmd := r.command("--once")
