@@ -9,10 +9,10 @@ export RAPID_SEED
 
 .PHONY: test test-quick test-oldest test-pods lint apidiff cross dist images push manifests test-release fuzz mutants mutants-mechanical chaos bench bench-micro bench-servers bench-pods
 
-# GOFLAGS reaches the programs that tests build.
+# GOFLAGS reaches the programs that tests build. "lint" runs go vet.
 # The tests on real servers mostly wait, so more of them run at once than there are cores, and the longest starts first.
 TEST = assets=$$(GOFLAGS="$(GOFLAGS)" go run ./internal/cmd/fetch) && \
-	KUBEBUILDER_ASSETS=$$assets go test -count=1 -p=4 -parallel=8 -timeout=20m $(TESTFLAGS)
+	KUBEBUILDER_ASSETS=$$assets go test -vet=off -count=1 -p=4 -parallel=8 -timeout=20m $(TESTFLAGS)
 test:
 	export GOFLAGS="$(GOFLAGS) $(NEWEST)"; $(TEST) -race ./internal/suite/openstack ./...
 

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -16,6 +17,8 @@ import (
 	"github.com/keelson/keelson/internal/testing/apptest"
 	"github.com/keelson/keelson/internal/testing/testenv"
 )
+
+var jsonField = regexp.MustCompile(`"\w+":`)
 
 // The first release begins a swap of two endpoints, and this one finishes it.
 func TestItTakesOverFromTheFirstRelease(t *testing.T) {
@@ -68,10 +71,23 @@ func TestItTakesOverFromTheFirstRelease(t *testing.T) {
 	if next.working() || transitions() != term {
 		t.Error("it works beside the first release")
 	}
+	fields := 0
 	for _, path := range []string{"/health", "/usage", statusPath(a.lease), "/state", "/ignored-leases", "/version", "/barrier", "/absent"} {
-		if was, is := old.get(path).Status, next.get(path).Status; was != is || (is == http.StatusNotFound) != (path == "/absent") {
-			t.Errorf("%s answered %d, and answers %d", path, was, is)
+		was, is := old.get(path), next.get(path)
+		if was.Status != is.Status || (is.Status == http.StatusNotFound) != (path == "/absent") {
+			t.Errorf("%s answered %d, and answers %d", path, was.Status, is.Status)
 		}
+		if was, is := was.Header.Get("Content-Type"), is.Header.Get("Content-Type"); was != is {
+			t.Errorf("%s had the type %q, and has %q", path, was, is)
+		}
+		for _, field := range jsonField.FindAllString(was.Body, -1) {
+			if fields++; !strings.Contains(is.Body, field) {
+				t.Errorf("%s has lost %s from\n%s\nand says\n%s", path, field, was.Body, is.Body)
+			}
+		}
+	}
+	if fields < 10 {
+		t.Errorf("the first release's answers had %d fields", fields)
 	}
 	for _, path := range []string{"/metrics", "/healthz", "/readyz"} {
 		next.awaitStatus(next.metrics+path, apptest.Get(t, old.metrics+path).Status)

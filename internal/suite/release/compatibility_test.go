@@ -23,12 +23,24 @@ import (
 // asDist builds as "make dist" does, so that the two share their compiled packages.
 func asDist(s shell) shell { return s.with("CGO_ENABLED=0", "GOFLAGS=-trimpath") }
 
-// flagsIn returns each flag of a program's help, with its short form and the word for its value.
-func flagsIn(help string) (flags []string) {
-	for _, m := range regexp.MustCompile(`(?m)^ +(-\w, )?(--[\w-]+)( \w)?`).FindAllStringSubmatch(help, -1) {
-		flags = append(flags, m[1]+m[2]+strings.Repeat(" VALUE", min(len(m[3]), 1)))
+var (
+	flagEntry    = regexp.MustCompile(`(?m)^ {2,6}((?:-\w, )?--[\w-]+)( \w)?(.*(?:\n {8}.*)*)`)
+	flagDefault  = regexp.MustCompile(`\(default .*\)$`)
+	variableName = regexp.MustCompile(`\b[A-Z]+(_[A-Z]+)+\b`)
+)
+
+// settingsIn returns the variables that a program's help names, and each of its flags with its short form, its
+// default and whether it takes a value.
+func settingsIn(help string) []string {
+	settings := variableName.FindAllString(help, -1)
+	for _, m := range flagEntry.FindAllStringSubmatch(help, -1) {
+		name, takesValue, usage := m[1], m[2] != "", strings.Join(strings.Fields(m[3]), " ")
+		if takesValue {
+			name += " VALUE"
+		}
+		settings = append(settings, name+" "+flagDefault.FindString(usage))
 	}
-	return flags
+	return settings
 }
 
 // The tour is left out, since it runs on fakes that are no part of the library.
@@ -40,13 +52,13 @@ func TestReleasedApplicationsBuildOnThisLibraryAndKeepTheirFlags(t *testing.T) {
 
 	for _, name := range []string{"hcloud-floater", "ip-operator", "kubebuilder", "lease-reaper", "octavia-lb"} {
 		help := []string{"run", "-modfile=newest.mod", "./examples/" + name, "--help"}
-		released, now := flagsIn(mixed.run("go", help...)), flagsIn(today.run("go", help...))
-		if len(released) < 5 {
-			t.Errorf("%s had the flags %q", name, released)
+		released, now := settingsIn(mixed.run("go", help...)), settingsIn(today.run("go", help...))
+		if len(released) < 5 || !slices.Contains(released, `--log-format VALUE (default text)`) {
+			t.Errorf("%s had the settings %q", name, released)
 		}
-		for _, flag := range released {
-			if !slices.Contains(now, flag) {
-				t.Errorf("%s has lost %s", name, flag)
+		for _, setting := range released {
+			if !slices.Contains(now, setting) {
+				t.Errorf("%s has lost %s", name, setting)
 			}
 		}
 	}

@@ -46,7 +46,8 @@ func build(tb testing.TB, command string, race bool) string {
 	if _, err := os.Stat(binary); err == nil {
 		return binary
 	}
-	cmd := exec.CommandContext(tb.Context(), "go", "build", "-o", binary, fmt.Sprint("-race=", race), fmt.Sprint("-trimpath=", !race), "github.com/keelson/keelson/"+command)
+	cmd := exec.CommandContext(tb.Context(), "go", "build", "-ldflags=-s -w", "-o", binary,
+		fmt.Sprint("-race=", race), fmt.Sprint("-trimpath=", !race), "github.com/keelson/keelson/"+command)
 	if !race { // As "make dist" does, so that the two share their compiled dependencies.
 		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	}
