@@ -3,6 +3,11 @@ package requeuetest
 import (
 	"cmp"
 	"fmt"
+	"regexp"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,16 +19,24 @@ var realTimeout = time.Minute
 // inBubble calls body under synctest, on another goroutine, so that a bubble that hangs can be left behind.
 func (r *run) inBubble(t *testing.T, body func(testing.TB)) {
 	t.Helper()
-	done, failed := make(chan struct{}), true
+	if currentBubble() != "" {
+		t.Fatal("requeuetest: the test is in a synctest bubble already, so leave Config.Synctest off")
+	}
+	var bubble string
+	done, failed, skipped := make(chan struct{}), true, false
 	go func() {
 		defer close(done)
 		defer func() {
 			// synctest panics if goroutines are left blocked, as a reconcile that did not return is.
-			if deadlock := recover(); deadlock != nil {
-				r.failure, failed = cmp.Or(r.failure, fmt.Errorf("goroutines outlived the run: %v", deadlock)), false
+			if recover() != nil {
+				r.failure, failed = cmp.Or(r.failure, blockedIn(bubble)), false
 			}
 		}()
-		synctest.Test(t, func(t *testing.T) { body(t) })
+		synctest.Test(t, func(t *testing.T) {
+			defer func() { skipped = t.Skipped() }()
+			bubble = currentBubble()
+			body(abandonable{t, &r.abandoned})
+		})
 		failed = false
 	}()
 
@@ -31,8 +44,11 @@ func (r *run) inBubble(t *testing.T, body func(testing.TB)) {
 	case <-done:
 		if failed {
 			t.FailNow()
+		} else if skipped {
+			t.SkipNow()
 		}
 	case <-time.After(realTimeout):
+		r.abandoned.Store(true)
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if r.current != nil {
@@ -42,4 +58,26 @@ func (r *run) inBubble(t *testing.T, body func(testing.TB)) {
 			"simulated time stands still while a goroutine spins, or waits for a mutex or a socket\n%v\nto replay: %s",
 			r.plan, realTimeout, &r.story, replayCommand(t.Name()))
 	}
+}
+
+var bubbleName = regexp.MustCompile(`^goroutine .*(synctest bubble \d+)`)
+
+// bubbleOf returns the bubble that a goroutine's stack names, if any. synctest has no other way to tell.
+func bubbleOf(stack string) string {
+	if match := bubbleName.FindStringSubmatch(stack); match != nil {
+		return match[1]
+	}
+	return ""
+}
+
+func currentBubble() string { return bubbleOf(string(debug.Stack())) }
+
+// blockedIn shows the first few goroutines that are left in a bubble.
+func blockedIn(bubble string) error {
+	all := make([]byte, 8<<20)
+	stacks := slices.DeleteFunc(strings.Split(string(all[:runtime.Stack(all, true)]), "\n\n"), func(stack string) bool {
+		return bubbleOf(stack) != bubble || strings.Contains(stack, "testing.testingSynctestTest(")
+	})
+	return fmt.Errorf("goroutines are blocked for ever, or outlived the run; stop them with t.Context or t.Cleanup\n%s",
+		strings.Join(stacks[:min(len(stacks), 5)], "\n\n"))
 }

@@ -17,7 +17,8 @@ type Config struct {
 	Setup func(t testing.TB, wrap Wrapper) World
 
 	// Synctest puts each run in a [testing/synctest] bubble, in which waiting takes no time.
-	// The world must then be in memory, with no sockets. A run gets a minute of real time.
+	// The world must then be in memory, with no sockets, and its goroutines must end with the run.
+	// A run gets a minute of real time.
 	Synctest bool
 
 	// Timeout is how long one run may take to go quiet. The default is 30s, or an hour with Synctest.

@@ -28,6 +28,8 @@ func ForKeys[K, R any](reconcile func(context.Context, K) (R, error), keys ...K)
 // ForListed is like [ForKeys], for the keys that list returns. A key that list stops returning is
 // still reconciled until the term ends, as after its delete event. The next term does not hear of
 // it, and neither does a new leader. So this finds a cleanup that relies on that event.
+//
+// List what a new leader would find, including the keys of an ExtraResync. When the run begins, that must be at least one.
 func ForListed[K comparable, R any](reconcile func(context.Context, K) (R, error), list func(context.Context) ([]K, error)) func(context.Context) error {
 	mustKnowResult[R]()
 	var (
@@ -35,7 +37,8 @@ func ForListed[K comparable, R any](reconcile func(context.Context, K) (R, error
 		keys     []K
 	)
 	return func(ctx context.Context) error {
-		if t := termOf(ctx); t != listedIn {
+		t := termOf(ctx)
+		if t != listedIn {
 			listedIn, keys = t, nil
 		}
 		listed, err := list(ctx)
@@ -46,6 +49,9 @@ func ForListed[K comparable, R any](reconcile func(context.Context, K) (R, error
 			if !slices.Contains(keys, key) {
 				keys = append(keys, key)
 			}
+		}
+		if len(keys) == 0 && t != nil && t.token == firstToken {
+			return requeue.Terminal(errors.New("requeuetest: no key was listed, so nothing was reconciled"))
 		}
 		return reconcileEach(ctx, reconcile, keys)
 	}

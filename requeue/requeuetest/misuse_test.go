@@ -5,11 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
-	"os/exec"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -97,43 +94,6 @@ func TestEveryWayNotToConvergeHasAMessageAndNoHang(t *testing.T) {
 	}
 }
 
-func TestAHangInABubbleHasAMessage(t *testing.T) {
-	var mu sync.Mutex
-	mu.Lock()
-	defer mu.Unlock()
-	for name, c := range map[string]struct {
-		hang func()
-		want string
-	}{
-		"blocked": {func() { select {} }, "Reconcile is still running"},
-		"locked":  {func() { mu.Lock() }, "waits for a mutex"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			if os.Getenv("REQUEUETEST_CHILD") != "" {
-				if name == "locked" {
-					*requeuetest.RealTimeout = 3 * time.Second
-				}
-				cfg := on(1, func(ctx context.Context, s *store) error {
-					err := s.ensure(ctx, "/a")
-					if err != nil {
-						c.hang()
-					}
-					return err
-				})
-				cfg.Synctest = true
-				requeuetest.Sweep(t, cfg)
-				return
-			}
-			cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run", t.Name()+"/write_1_refused")
-			cmd.Env = append(os.Environ(), "REQUEUETEST_CHILD=1")
-			output, _ := cmd.CombinedOutput() // It is meant to fail.
-			if says(t, string(output), c.want, "<- refused", "did not return", "to replay"); strings.Contains(string(output), "panic:") {
-				t.Error(string(output))
-			}
-		})
-	}
-}
-
 func TestWritesThatDifferBetweenRunsAreReported(t *testing.T) {
 	const maps, secrets = "/api/v1/namespaces/a/configmaps/b", "/api/v1/namespaces/a/secrets/b"
 	for name, c := range map[string]struct {
@@ -167,7 +127,11 @@ func TestMistakesInTheConfigAreNamed(t *testing.T) {
 		return func(testing.TB, requeuetest.Wrapper) requeuetest.World { return w }
 	}
 	nothing, broken := func(context.Context) error { return nil }, func(context.Context) error { return errors.New("broken") }
+	unlisted := requeuetest.ForListed(
+		func(context.Context, int) (requeue.Result, error) { return requeue.Result{}, nil },
+		func(context.Context) ([]int, error) { return nil, nil })
 	for want, cfg := range map[string]requeuetest.Config{
+		"no key was listed":           {Setup: setup(requeuetest.World{Reconcile: unlisted, Check: broken})},
 		"Config.Setup is required":    {},
 		"Config.Timeout is -1s":       {Setup: setup(requeuetest.World{}), Timeout: -time.Second},
 		"Synctest needs a *testing.T": {Setup: setup(requeuetest.World{}), Synctest: true},

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -22,6 +23,8 @@ type run struct {
 	term    *term
 	count   int   // of the reconciles so far
 	failure error // nil if the reconciler converged
+
+	abandoned atomic.Bool // Its bubble ran out of real time.
 }
 
 // An attempt is one reconcile.
@@ -158,7 +161,7 @@ func (r *run) reconcile(ctx context.Context) (*attempt, error) {
 }
 
 func (r *run) startTerm(ctx context.Context) error {
-	token := uint64(1)
+	token := firstToken
 	if r.term != nil {
 		token = r.term.token + 1
 		r.tell("a new term begins")

@@ -9,6 +9,8 @@ import (
 
 var errTermEnded = fmt.Errorf("%w: requeuetest ended the term", termcheck.ErrNotLeader)
 
+const firstToken uint64 = 1
+
 // A term stands in for an elector's.
 type term struct {
 	ctx   context.Context

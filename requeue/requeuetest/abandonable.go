@@ -1,0 +1,50 @@
+package requeuetest
+
+import (
+	"sync/atomic"
+	"testing"
+)
+
+// An abandonable is a test that drops failures once its bubble has been left behind. The outer test has
+// failed and may have ended by then, and failing it again would panic the whole test binary.
+type abandonable struct {
+	testing.TB
+	abandoned *atomic.Bool
+}
+
+func (a abandonable) Fail() {
+	if !a.abandoned.Load() {
+		a.TB.Fail()
+	}
+}
+
+func (a abandonable) FailNow() {
+	if a.abandoned.Load() {
+		a.SkipNow() // It is the only other way to end a test's goroutine.
+	}
+	a.TB.FailNow()
+}
+
+func (a abandonable) Error(args ...any) {
+	a.Helper()
+	a.Log(args...)
+	a.Fail()
+}
+
+func (a abandonable) Errorf(format string, args ...any) {
+	a.Helper()
+	a.Logf(format, args...)
+	a.Fail()
+}
+
+func (a abandonable) Fatal(args ...any) {
+	a.Helper()
+	a.Log(args...)
+	a.FailNow()
+}
+
+func (a abandonable) Fatalf(format string, args ...any) {
+	a.Helper()
+	a.Logf(format, args...)
+	a.FailNow()
+}
