@@ -17,6 +17,7 @@ import (
 
 	"github.com/keelson/keelson/internal/testing/apptest"
 	"github.com/keelson/keelson/internal/testing/controlplane"
+	"github.com/keelson/keelson/requeue"
 	"github.com/keelson/keelson/requeue/requeuetest"
 )
 
@@ -43,19 +44,9 @@ func swept(t *testing.T, deleted bool) requeuetest.Config {
 				}
 				return c.nodes.Add(&member{address: netip.MustParseAddr("10.0.0.11")})
 			},
-			Reconcile: func(ctx context.Context) error {
-				list, err := f.services.List(ctx, metav1.ListOptions{})
-				if err == nil {
-					err = c.services.Replace(nil, "")
-				}
-				for _, s := range list.Items {
-					err = errors.Join(err, c.services.Add(&s))
-				}
-				if err == nil {
-					_, err = c.reconcile(ctx, namespace+"/"+key)
-				}
-				return err
-			},
+			Reconcile: requeuetest.ForListed(
+				func(ctx context.Context, key string) (requeue.Result, error) { return c.reconcile(ctx, key) },
+				func(ctx context.Context) ([]string, error) { return f.resync(ctx, c) }),
 			Check: func(context.Context) error {
 				lbs, ips := f.inCloud("")
 				switch s := f.get(key); {
@@ -74,6 +65,20 @@ func swept(t *testing.T, deleted bool) requeuetest.Config {
 		}
 		return w
 	}}
+}
+
+// resync fills the controller's cache, and returns the keys that its queue would list.
+func (f *fixture) resync(ctx context.Context, c *controller) ([]string, error) {
+	list, err := f.services.List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	keys, err := c.keysInTheCloud(ctx)
+	err = errors.Join(err, c.services.Replace(nil, ""))
+	for _, s := range list.Items {
+		keys, err = append(keys, s.Namespace+"/"+s.Name), errors.Join(err, c.services.Add(&s))
+	}
+	return keys, err
 }
 
 // remove deletes a Service, whatever finalizers it has, even after the test's context has ended.
