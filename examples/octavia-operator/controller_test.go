@@ -12,6 +12,8 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	"pgregory.net/rapid"
 
@@ -276,8 +278,8 @@ func TestAnyHistoryEndsWithOneLoadBalancerForEachService(t *testing.T) {
 				case "toggle":
 					if wanted[name] = f.get(name) == nil; wanted[name] {
 						f.create(name)
-					} else {
-						f.delete(name)
+					} else if err := f.services.Delete(t.Context(), name, metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
+						must(t, err) // One that was terminating may have gone since.
 					}
 				case "node":
 					f.setNode("b", "10.0.0.12", []corev1.ConditionStatus{ready, notReady}[i%2])
