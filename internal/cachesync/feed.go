@@ -14,6 +14,9 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/keelson/keelson/internal/alarm"
+	"github.com/keelson/keelson/internal/backoff"
 )
 
 // listTimeout limits one request of an informer's list. The server's own limit is 1m.
@@ -35,7 +38,7 @@ type feed struct {
 	client    cache.ListerWatcherWithContext
 	streaming bool
 	onListed  func(began time.Time, v version)
-	watches   atomic.Int32 // open, or being opened; none means that the reflector is listing or backing off
+	watches   atomic.Int32 // open, or being opened; none means that the informer is listing or backing off
 
 	mu sync.Mutex
 	feedStatus
@@ -167,8 +170,41 @@ func (f *feed) endList(v version) {
 	}
 }
 
+// watch repeats a refused watch itself. The reflector would too, but nothing can cut its backoff
+// short, and an outage raises that to a minute, which a relist then has to wait for twice.
 func (f *feed) watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
 	streamsList := opts.SendInitialEvents != nil && *opts.SendInitialEvents
+	for failures := 1; ; failures++ {
+		w, err := f.openWatch(ctx, opts, streamsList)
+		//mutant:true An outage does not delay the catch-up that follows it.
+		if streamsList || !refused(err) {
+			return w, err
+		}
+		if f.backOff(ctx, failures); ctx.Err() != nil {
+			return nil, err
+		}
+	}
+}
+
+// refused reports whether a reflector would answer err by trying the same watch again.
+func refused(err error) bool {
+	return apierrors.IsTooManyRequests(err) || utilnet.IsConnectionRefused(err)
+}
+
+// backOff waits about as long as a reflector does, or until a restart or a relist is asked for.
+func (f *feed) backOff(ctx context.Context, failures int) {
+	ctx, interrupt := context.WithCancelCause(ctx)
+	defer interrupt(nil)
+	f.mu.Lock()
+	f.interrupt = interrupt
+	outdated := f.listAfter.After(f.listBegan)
+	f.mu.Unlock()
+	if !outdated {
+		alarm.Sleep(ctx, backoff.Delay(failures, time.Second, 50*time.Second))
+	}
+}
+
+func (f *feed) openWatch(ctx context.Context, opts metav1.ListOptions, streamsList bool) (watch.Interface, error) {
 	if streamsList {
 		opts.ResourceVersion = ""
 		defer f.expectAnswer()()
@@ -198,7 +234,7 @@ func (f *feed) watch(ctx context.Context, opts metav1.ListOptions) (watch.Interf
 			return nil, errRelist
 		}
 		// After any other error, the reflector falls back on a plain list.
-		if streamsList && (apierrors.IsTooManyRequests(err) || utilnet.IsConnectionRefused(err)) {
+		if streamsList && refused(err) {
 			f.record(err)
 		}
 		return nil, err
