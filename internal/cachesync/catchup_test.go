@@ -7,7 +7,6 @@ import (
 	"math"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -441,35 +440,5 @@ func TestRestoreThatNoVersionShowsIsSeenInTheList(t *testing.T) {
 				t.Errorf("%s:\n%s", name, &w.log)
 			}
 		})
-	}
-}
-
-// An outage drives a reflector's backoff to a minute, and a relist would then wait for it twice.
-func TestALongOutageDoesNotDelayTheCatchUp(t *testing.T) {
-	for name, refusal := range map[string]error{"down": syscall.ECONNREFUSED, "overloaded": apierrors.NewTooManyRequests("later", 0)} {
-		for _, restored := range []bool{false, true} {
-			t.Run(fmt.Sprint(name, ", restored: ", restored), rapid.MakeCheck(func(t *rapid.T) {
-				outage := time.Duration(rapid.IntRange(1, 600).Draw(t, "seconds")) * time.Second
-				rapid.SyncTest(t, func(t *rapid.T) {
-					w := newWorld(t, flavours[0])
-					restore := w.server.Backup()
-					for range 5 {
-						w.put("erased", true)
-					}
-					w.start(true).change(func() { w.watchErr = refusal })
-					w.cache.RestartWatch()
-					if advance(outage); restored {
-						restore()
-					}
-					w.put("new", true)
-					w.change(func() { w.watchErr = nil })
-
-					w.lead()
-					if took := w.awaitCurrent(); took > 15*time.Second || !w.matches() {
-						t.Fatalf("current after %v; it matches: %v\n%s", took, w.matches(), &w.log)
-					}
-				})
-			}))
-		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
 
 	"github.com/keelson/keelson/internal/alarm"
 	"github.com/keelson/keelson/internal/backoff"
@@ -170,25 +171,23 @@ func (f *feed) endList(v version) {
 	}
 }
 
-// watch repeats a refused watch itself. The reflector would too, but nothing can cut its backoff
-// short, and an outage raises that to a minute, which a relist then has to wait for twice.
+// watch itself repeats a watch whose connection was refused. The reflector would too, but nothing can cut
+// its backoff short, and an outage raises that to a minute, which a relist then has to wait for twice.
+// A 429 is left to the reflector, since that server wants fewer requests.
 func (f *feed) watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
 	streamsList := opts.SendInitialEvents != nil && *opts.SendInitialEvents
 	for failures := 1; ; failures++ {
 		w, err := f.openWatch(ctx, opts, streamsList)
+		unstoppable := ctx.Done() == nil // A caller's wrapper has dropped the informer's context.
 		//mutant:true An outage does not delay the catch-up that follows it.
-		if streamsList || !refused(err) {
+		if streamsList || unstoppable || !utilnet.IsConnectionRefused(err) {
 			return w, err
 		}
+		klog.FromContext(ctx).V(4).Info("the watch failed, and will be retried", "err", err)
 		if f.backOff(ctx, failures); ctx.Err() != nil {
 			return nil, err
 		}
 	}
-}
-
-// refused reports whether a reflector would answer err by trying the same watch again.
-func refused(err error) bool {
-	return apierrors.IsTooManyRequests(err) || utilnet.IsConnectionRefused(err)
 }
 
 // backOff waits about as long as a reflector does, or until a restart or a relist is asked for.
@@ -234,7 +233,7 @@ func (f *feed) openWatch(ctx context.Context, opts metav1.ListOptions, streamsLi
 			return nil, errRelist
 		}
 		// After any other error, the reflector falls back on a plain list.
-		if streamsList && refused(err) {
+		if streamsList && (apierrors.IsTooManyRequests(err) || utilnet.IsConnectionRefused(err)) {
 			f.record(err)
 		}
 		return nil, err
