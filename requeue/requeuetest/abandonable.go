@@ -5,11 +5,23 @@ import (
 	"testing"
 )
 
-// An abandonable is a test that drops failures once its bubble has been left behind. The outer test has
-// failed and may have ended by then, and failing it again would panic the whole test binary.
+// An abandonable is a test that drops failures and logs once its bubble has been left behind. The outer test has
+// failed and may have ended by then, and using it would panic the whole test binary.
 type abandonable struct {
 	testing.TB
 	abandoned *atomic.Bool
+}
+
+func (a abandonable) Log(args ...any) {
+	if a.Helper(); !a.abandoned.Load() {
+		a.TB.Log(args...)
+	}
+}
+
+func (a abandonable) Logf(format string, args ...any) {
+	if a.Helper(); !a.abandoned.Load() {
+		a.TB.Logf(format, args...)
+	}
 }
 
 func (a abandonable) Fail() {

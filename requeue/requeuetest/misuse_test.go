@@ -131,7 +131,7 @@ func TestMistakesInTheConfigAreNamed(t *testing.T) {
 		func(context.Context, int) (requeue.Result, error) { return requeue.Result{}, nil },
 		func(context.Context) ([]int, error) { return nil, nil })
 	for want, cfg := range map[string]requeuetest.Config{
-		"no key was listed":           {Setup: setup(requeuetest.World{Reconcile: unlisted, Check: broken})},
+		"no key was listed":           {Setup: setup(requeuetest.World{Reconcile: unlisted, Check: nothing})},
 		"Config.Setup is required":    {},
 		"Config.Timeout is -1s":       {Setup: setup(requeuetest.World{}), Timeout: -time.Second},
 		"Synctest needs a *testing.T": {Setup: setup(requeuetest.World{}), Synctest: true},

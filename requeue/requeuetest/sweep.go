@@ -75,7 +75,8 @@ func runClean(t testing.TB, cfg Config) *run {
 	case r.failure != nil:
 		t.Fatal(r.report())
 	case len(r.writes) == 0:
-		t.Fatal("requeuetest: the reconciler made no write, so there is nothing to interrupt: pass its transport through wrap, and set up a world that needs a change")
+		t.Fatalf("requeuetest: the reconciler made no write, so there is nothing to interrupt: "+
+			"pass its transport through wrap, and set up a world that needs a change\n%v", &r.story)
 	}
 	return r
 }
