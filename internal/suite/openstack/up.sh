@@ -250,8 +250,19 @@ migrate() {
   touch "$DIR/$name.migrated"
 }
 
+# retry COMMAND...: a Neutron that has just started can answer 500. The command must be safe to repeat.
+retry() {
+  for _ in $(seq 5); do
+    "$@" && return
+    sleep 1
+  done
+  tail -n 40 "$DIR/neutron.log" >&2
+  die "Neutron keeps failing: $*"
+}
+
 # ensure KIND NAME FIELDS: print the id of the named Neutron object, creating it if absent.
-ensure() {
+ensure() { retry find_or_create "$@"; }
+find_or_create() {
   local id
   id=$(api "$NEUTRON/v2.0/$1s?name=$2" | jq -r ".$1s[0].id // empty") || return
   [ -n "$id" ] || id=$(api "$NEUTRON/v2.0/$1s" \
@@ -259,6 +270,12 @@ ensure() {
   echo "$id"
 }
 subnet() { ensure subnet "$1" "\"network_id\":\"$2\",\"cidr\":\"$3\",\"ip_version\":4,\"enable_dhcp\":false"; }
+
+# connect ROUTER NETWORK SUBNET
+connect() {
+  api "$NEUTRON/v2.0/ports?device_id=$1&network_id=$2" | jq -e '.ports[0]' >/dev/null ||
+    api -X PUT "$NEUTRON/v2.0/routers/$1/add_router_interface" -d "{\"subnet_id\":\"$3\"}" >/dev/null
+}
 
 up() {
   [ ${#SOCK} -lt 100 ] || die "DIR is too long for a unix socket path"
@@ -292,8 +309,7 @@ up() {
   net=$(ensure network private)
   sub=$(subnet private "$net" 10.0.0.0/24)
   router=$(ensure router router "\"external_gateway_info\":{\"network_id\":\"$ext\"}")
-  api "$NEUTRON/v2.0/ports?device_id=$router&network_id=$net" | jq -e '.ports[0]' >/dev/null ||
-    api -X PUT "$NEUTRON/v2.0/routers/$router/add_router_interface" -d "{\"subnet_id\":\"$sub\"}" >/dev/null
+  retry connect "$router" "$net" "$sub"
   port1=$(ensure port port1 "\"network_id\":\"$net\"")
   port2=$(ensure port port2 "\"network_id\":\"$net\"")
 
