@@ -53,7 +53,7 @@ func TestAnInformerStopsAtOnceDuringAnOutage(t *testing.T) {
 			w.watchErr = syscall.ECONNREFUSED
 			client := &cache.ListWatch{ListWithContextFunc: w.list, WatchFuncWithContext: w.watch}
 			informer, _ := cachesync.Own("leases", client, false, func(lw cache.ListerWatcher) cache.SharedIndexInformer {
-				return cache.NewSharedIndexInformer(wrap(lw), &coordinationv1.Lease{}, 0, cache.Indexers{})
+				return cache.NewSharedIndexInformer(wrap(lw), &coordinationv1.Lease{}, time.Minute, cache.Indexers{})
 			})
 			w.check(informer.SetWatchErrorHandler(func(*cache.Reflector, error) {}))
 			ctx, stop := context.WithCancel(t.Context())
