@@ -58,6 +58,9 @@ type term struct {
 	held       context.Context // lasts while no other replica can be leading
 	cancelHeld context.CancelCauseFunc
 
+	released     context.Context
+	markReleased context.CancelFunc
+
 	elector *Elector
 	outer   termcheck.Term // another elector's term that this one runs within, or nil
 	group   joint.Protocol // nil unless the term is a membership
@@ -95,6 +98,7 @@ func newTerm(ctx context.Context, e *Elector, r record, deadline time.Time) *ter
 		within = outer.Held()
 	}
 	t.held, t.cancelHeld = context.WithCancelCause(within)
+	t.released, t.markReleased = context.WithCancel(context.Background())
 	t.deadline.Store(&deadline)
 
 	t.mu.Lock()
@@ -146,6 +150,9 @@ func (t *term) Margin() time.Duration {
 
 // KeepLease implements termcheck.Leadership.
 func (t *term) KeepLease() { t.kept.Store(true) }
+
+// Released implements termcheck.Leadership.
+func (t *term) Released() context.Context { return t.released }
 
 // passed compares by the monotonic clock, and then by the wall clock, because
 // the monotonic one may stand still while the host is suspended.

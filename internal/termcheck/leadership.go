@@ -37,6 +37,9 @@ type Leadership interface {
 
 	// KeepLease makes the elector leave the Lease to expire after this term.
 	KeepLease()
+
+	// Released returns a context that ends when the elector has freed the Lease after this term.
+	Released() context.Context
 }
 
 // A Part is a term within another, which it cannot outlast. StepDown ends that other too.

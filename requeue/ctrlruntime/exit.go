@@ -98,6 +98,10 @@ func (e *exit) after(runTerm func(context.Context) error) func(context.Context) 
 		if gated {
 			_ = e.stopInner() // Start reports its error.
 		}
+		//mutant:false After a release, a slow hook does not keep work behind Elected running.
+		if gated && elected {
+			context.AfterFunc(lease.Released(), func() { time.AfterFunc(briefWait, e.endLease) })
+		}
 		if elected && lease.Held().Err() != nil { // There is nothing to release, and a request may hang.
 			e.endLease()
 		}
@@ -144,12 +148,13 @@ func (e *exit) termEnded(cause error) {
 	e.stopLeading()
 }
 
-// leaseEnded makes Start return before another replica can lead, unless this is the end
-// of an orderly shutdown. A fifth of the margin is left for the process to exit.
+// leaseEnded makes Start return before the Lease expires, unless an orderly shutdown has left
+// no work running. A fifth of the margin is left for the process to exit.
 func (e *exit) leaseEnded(lease termcheck.Leadership) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.finished && e.lost == nil {
+	//mutant:true Work behind Elected is not kept running by a release, a renewal or a hook.
+	if e.finished && e.lost == nil && !e.gated {
 		return
 	}
 	//mutant:skip After a loss, Start returns within the margin.

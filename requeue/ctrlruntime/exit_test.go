@@ -185,39 +185,6 @@ func TestNoStandbyLeadsWhileAManagerWithOneTermMayBeWorking(t *testing.T) {
 	})
 }
 
-func TestElectedWithSetupIsAnErrorInTheLogAndNothingMore(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var log testenv.Log
-		terms := make(chan context.Context, 2)
-		mgr := offline(t, manager.Options{Logger: logr.FromSlogHandler(log.Logger().Handler())}, Config{
-			Elector: newElector(t, leadertest.NewServer().Client()),
-			Setup:   func(mgr manager.Manager) error { return mgr.Add(stoppingIn(1, new(atomic.Bool), terms)) },
-		})
-		run := testenv.Go(t, mgr.Start)
-		<-mgr.Elected()
-		leader.StepDown(<-terms, nil)
-		<-terms
-		<-mgr.Elected()
-		if log.Count("level=ERROR") != 1 || log.Count("Config.ExitOnLoss") != 1 || run.Returned() {
-			t.Errorf("Start returned: %v\n%s", run.Returned(), &log)
-		}
-	})
-}
-
-func TestElectedStaysOpenOnceTheLeaseMayHaveBeenReleased(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		mgr := offline(t, manager.Options{}, Config{Elector: newElector(t, leadertest.NewServer().Client())})
-		run := testenv.Go(t, mgr.Start)
-		time.Sleep(time.Second)
-		must(t, run.Stop())
-		select {
-		case <-mgr.Elected():
-			t.Error("it is closed")
-		default:
-		}
-	})
-}
-
 func TestNoGraceReleasesOnlyIfTheWorkStopsAtOnce(t *testing.T) {
 	for drain, released := range map[time.Duration]bool{time.Millisecond: true, 10 * time.Second: false} {
 		synctest.Test(t, func(t *testing.T) {

@@ -53,7 +53,7 @@ func (m *electedManager) Start(ctx context.Context) error {
 }
 
 // briefWait is all the time that a GracefulShutdownTimeout of 0 gives. Work that is idle stops
-// in it, and the Lease can then be released.
+// in it, and the Lease can then be released. A logger or hook that is not slow finishes in it too.
 const briefWait = 100 * time.Millisecond
 
 func (m *electedManager) awaitBriefly(led <-chan error) error {
