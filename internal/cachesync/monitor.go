@@ -19,6 +19,7 @@ const thoroughEvery = 20
 func (f *Follower) monitor(ctx context.Context) {
 	o := f.cache.observe()
 	sampled, unlisted := time.Now(), 0
+	lists := &pace{interval: f.timing.period - f.timing.tick} // Shorter, so that a delay wears off.
 	for alarm.Sleep(ctx, f.timing.tick) {
 		moved := o.moved
 		if o.look(); o.moved != moved {
@@ -33,7 +34,7 @@ func (f *Follower) monitor(ctx context.Context) {
 		}
 
 		sampled = time.Now()
-		s := f.sample(ctx, o.progress, unlisted >= thoroughEvery)
+		s := f.sample(ctx, o.progress, unlisted >= thoroughEvery, lists)
 		if unlisted++; s.listed {
 			unlisted = 0
 		}
@@ -51,9 +52,9 @@ func (f *Follower) monitor(ctx context.Context) {
 }
 
 // sample begins a wait if the server is slow to answer, since its requests may hang.
-func (f *Follower) sample(ctx context.Context, p progress, thorough bool) sample {
+func (f *Follower) sample(ctx context.Context, p progress, thorough bool, lists *pace) sample {
 	result := make(chan sample, 1)
-	go func() { result <- f.cache.sample(ctx, p, thorough) }()
+	go func() { result <- f.cache.sample(ctx, p, thorough, lists) }()
 	slow := alarm.New(2 * replayTimeout)
 	defer slow.Stop()
 	select {

@@ -80,13 +80,41 @@ func TestWorkingWatchIsLeftAloneAndCostsLittle(t *testing.T) {
 			}
 			// One more may be the informer's own.
 			informers := map[bool]int{true: 1}[time.Since(w.requests[0]) > 4*time.Minute]
-			for i := 4 + informers; i < len(w.requests); i++ {
-				if span := w.requests[i].Sub(w.requests[i-4-informers]); span <= time.Minute {
-					t.Fatalf("over 4 requests in %v", span)
-				}
+			if span := w.shortestSpanOf(5 + informers); span <= time.Minute {
+				t.Fatalf("over 4 requests in %v", span)
 			}
 		})
 	})
+}
+
+// A sample lists when its watch has ended, which is later if that watch is late.
+func TestRequestsKeepTheirLimitWhenWatchesStopLagging(t *testing.T) {
+	for _, f := range flavours[:2] {
+		t.Run(f.name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				w := newWorld(t, f).start(false)
+				w.lead()
+				w.awaitCurrent()
+				w.change(func() { w.requests, w.lagging[true], w.lagging[false] = nil, 12*time.Second, 12*time.Second })
+				w.put("some", false)
+				advance(time.Minute)
+				w.change(func() { w.lagging[true], w.lagging[false] = 0, 0 })
+				advance(2 * time.Minute)
+				if span := w.shortestSpanOf(5); span <= time.Minute || len(w.requests) < 10 {
+					t.Errorf("5 of %d requests came within %v", len(w.requests), span)
+				}
+			})
+		})
+	}
+}
+
+// shortestSpanOf returns the least time in which the server got n requests.
+func (w *world) shortestSpanOf(n int) time.Duration {
+	shortest := time.Duration(math.MaxInt64)
+	for i := n - 1; i < len(w.requests); i++ {
+		shortest = min(shortest, w.requests[i].Sub(w.requests[i-n+1]))
+	}
+	return shortest
 }
 
 func TestLeaderStepsDownIfNoWatchCanBeRestarted(t *testing.T) {

@@ -79,7 +79,7 @@ type sample struct {
 
 // sample makes two requests, unless it has to list a large type. It does that if its own
 // watch fails too, or is inconclusive and thorough is set.
-func (c *Cache) sample(ctx context.Context, p progress, thorough bool) sample {
+func (c *Cache) sample(ctx context.Context, p progress, thorough bool, lists *pace) sample {
 	h := c.replay(ctx, p.received, false, func(h history) bool { return h.end != "" })
 	if len(h.events) > 0 {
 		t := &versionTarget{version: h.end, unseen: map[string]state{}}
@@ -91,6 +91,8 @@ func (c *Cache) sample(ctx context.Context, p progress, thorough bool) sample {
 	if h.bookmark || h.answered && !thorough && !c.bookmarks.Load() && c.size() > c.small {
 		limit = 1 // Only to see that the type can be listed, and its version has not fallen.
 	}
+	//mutant:skip A late watch does not bring two lists closer together.
+	lists.wait(ctx)
 	t, err := c.listTarget(ctx, p, limit)
 	return sample{target: t, err: err, watchErr: h.err, listed: t != nil}
 }

@@ -3,6 +3,8 @@ package cachesync
 import (
 	"context"
 	"time"
+
+	"github.com/keelson/keelson/internal/alarm"
 )
 
 // timing holds the times that decide when a cache is acted on.
@@ -39,6 +41,17 @@ func timingOf(ctx context.Context) timing {
 		}
 	}
 	return t
+}
+
+// A pace keeps requests of one kind an interval apart.
+type pace struct {
+	interval time.Duration
+	last     time.Time
+}
+
+func (p *pace) wait(ctx context.Context) {
+	alarm.Sleep(ctx, time.Until(p.last.Add(p.interval)))
+	p.last = time.Now()
 }
 
 // pollInterval keeps a short wait short, and a long one cheap.
