@@ -93,6 +93,51 @@ func TestCacheIsCurrentExactlyWhenItHasCaughtUp(t *testing.T) {
 	})
 }
 
+func TestWithoutAnOrderACacheIsNotCurrentWhileItHoldsWhatWasDeleted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, flavour{prefix: "v"})
+		w.put("0", true)
+		w.start(false)
+		w.change(func() { w.lagging[true] = 8 * time.Second })
+		for i := range 4 {
+			w.replace(i, 300*time.Millisecond)
+		}
+		w.delete("4")
+		testenv.Go(t, w.follow(cachesync.Config{}))
+		if w.awaitCurrent(); !w.matches() {
+			t.Errorf("it holds %v", w.informer.GetStore().ListKeys())
+		}
+	})
+}
+
+func TestWithoutAnOrderACacheBecomesCurrentWhileObjectsComeAndGo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, flavour{prefix: "v"})
+		w.put("0", true)
+		w.start(false)
+		w.change(func() { w.lagging[true] = 2 * time.Second })
+		testenv.Go(t, func(ctx context.Context) error {
+			for i := 0; ctx.Err() == nil; i++ {
+				w.replace(i, 3*time.Millisecond) // Too quick for a poll to see the cache as one list showed it.
+			}
+			return nil
+		})
+		time.Sleep(3 * time.Second)
+		testenv.Go(t, w.follow(cachesync.Config{}))
+		if advance(5 * time.Second); w.latest().Reason() != nil {
+			t.Error(w.latest().Reason())
+		}
+	})
+}
+
+// replace creates object i+1, and a little later deletes object i.
+func (w *world) replace(i int, pause time.Duration) {
+	w.put(strconv.Itoa(i+1), true)
+	time.Sleep(pause)
+	w.delete(strconv.Itoa(i))
+	time.Sleep(pause)
+}
+
 // The server may refuse the replay, or have compacted its history.
 func TestNoReplayIsNeededToSeeWhatTheListShows(t *testing.T) {
 	for name, miss := range map[string]func(*world){

@@ -106,8 +106,10 @@ func (t *versionTarget) contradiction(c *Cache) string {
 // and those from either side of a restore. Each key must be seen as a list showed it.
 // The cache may have gone past the first list, so later ones count too.
 type equalTarget struct {
-	unseen map[string][]state
-	first  map[string]state // the first list, until the keys that came since have been added
+	unseen   map[string][]state
+	first    map[string]state // the first list
+	searched bool             // the cache has been searched for keys that the first list lacks
+	grown    bool             // a later list had such a key, so a search might always find more
 }
 
 func newEqualTarget(c *Cache, listed map[string]state) *equalTarget {
@@ -123,6 +125,10 @@ func newEqualTarget(c *Cache, listed map[string]state) *equalTarget {
 }
 
 func (t *equalTarget) allow(listed map[string]state) {
+	for key := range listed {
+		//mutant:skip A type that keeps gaining objects does not keep its cache from being current.
+		t.grown = t.grown || !t.first[key].exists
+	}
 	for key, states := range t.unseen {
 		if !slices.Contains(states, listed[key]) {
 			t.unseen[key] = append(states, listed[key])
@@ -132,7 +138,7 @@ func (t *equalTarget) allow(listed map[string]state) {
 
 func (t *equalTarget) missing(c *Cache, _ progress) string {
 	missing := t.compare(c)
-	if missing != "" || t.first == nil {
+	if missing != "" || t.searched && t.grown {
 		return missing
 	}
 	// On its way, the cache may have gained an object that has since been deleted.
@@ -141,7 +147,7 @@ func (t *equalTarget) missing(c *Cache, _ progress) string {
 			t.unseen[key] = []state{{}}
 		}
 	}
-	t.first = nil
+	t.searched = true
 	return t.compare(c)
 }
 
