@@ -141,9 +141,7 @@ func (c *campaign) run(ctx context.Context, lead func(context.Context) error) er
 		case t != nil && t.steppedDown():
 			c.giveWay(ctx, t)
 		case final || ctx.Err() != nil:
-			if c.release(ctx) && t != nil {
-				t.markReleased()
-			}
+			c.release(ctx)
 		}
 		if final || ctx.Err() != nil {
 			return err
@@ -156,9 +154,6 @@ func (c *campaign) run(ctx context.Context, lead func(context.Context) error) er
 // giveWay releases the Lease after a step-down, and begins the sit-out.
 func (c *campaign) giveWay(ctx context.Context, t *term) {
 	released := c.release(ctx)
-	if released {
-		t.markReleased()
-	}
 	next := c.sitOut.next(&c.cfg, time.Since(t.started), released, context.Cause(t.ctx), time.Now())
 	c.setSitOut(next)
 	c.log.Info("sitting out, so that a standby can lead", "for", next.length)

@@ -180,7 +180,7 @@ func TestThePrintedCommandReplaysOneFailure(t *testing.T) {
 }
 
 func TestExploreFindsAndShrinksWhatNeedsTwoFaults(t *testing.T) {
-	for name, value := range map[string]string{"rapid.nofailfile": "true", "rapid.checks": "2000"} {
+	for name, value := range map[string]string{"rapid.nofailfile": "true", "rapid.checks": "2000", "rapid.shrinktime": "1m"} {
 		before := flag.Lookup(name).Value.String()
 		defer func() { _ = flag.Set(name, before) }()
 		if err := flag.Set(name, value); err != nil {
