@@ -142,6 +142,9 @@ func (c *campaign) release(ctx context.Context) (free bool) {
 		if due := c.wait(ctx, next.at); !due {
 			continue
 		}
+		if t := c.term.Load(); t != nil && next.action == actRelease {
+			t.markReleasing()
+		}
 		if err := c.perform(ctx, next.action); err == nil && next.action == actRelease {
 			if c.group.Joint {
 				c.log.Info("left the group")

@@ -58,8 +58,8 @@ type term struct {
 	held       context.Context // lasts while no other replica can be leading
 	cancelHeld context.CancelCauseFunc
 
-	released     context.Context
-	markReleased context.CancelFunc
+	releasing     context.Context
+	markReleasing context.CancelFunc
 
 	elector *Elector
 	outer   termcheck.Term // another elector's term that this one runs within, or nil
@@ -98,7 +98,7 @@ func newTerm(ctx context.Context, e *Elector, r record, deadline time.Time) *ter
 		within = outer.Held()
 	}
 	t.held, t.cancelHeld = context.WithCancelCause(within)
-	t.released, t.markReleased = context.WithCancel(context.Background())
+	t.releasing, t.markReleasing = context.WithCancel(context.Background())
 	t.deadline.Store(&deadline)
 
 	t.mu.Lock()
@@ -142,6 +142,9 @@ func (t *term) History() termcheck.History {
 // Held implements termcheck.Leadership.
 func (t *term) Held() context.Context { return t.held }
 
+// Deadline implements termcheck.Leadership.
+func (t *term) Deadline() time.Time { return *t.deadline.Load() }
+
 // Margin implements termcheck.Leadership. A process that was paused has used some of it.
 func (t *term) Margin() time.Duration {
 	cfg := &t.elector.cfg
@@ -151,8 +154,8 @@ func (t *term) Margin() time.Duration {
 // KeepLease implements termcheck.Leadership.
 func (t *term) KeepLease() { t.kept.Store(true) }
 
-// Released implements termcheck.Leadership.
-func (t *term) Released() context.Context { return t.released }
+// Releasing implements termcheck.Leadership.
+func (t *term) Releasing() context.Context { return t.releasing }
 
 // passed compares by the monotonic clock, and then by the wall clock, because
 // the monotonic one may stand still while the host is suspended.

@@ -32,14 +32,17 @@ type Leadership interface {
 	// the elector stops renewing the Lease, or has lost it.
 	Held() context.Context
 
+	// Deadline returns when the term would expire without another renewal. The margin follows it.
+	Deadline() time.Time
+
 	// Margin returns how long work may take to stop, from now, once the Lease is lost.
 	Margin() time.Duration
 
 	// KeepLease makes the elector leave the Lease to expire after this term.
 	KeepLease()
 
-	// Released returns a context that ends when the elector has freed the Lease after this term.
-	Released() context.Context
+	// Releasing returns a context that ends just before the elector sends a release after this term.
+	Releasing() context.Context
 }
 
 // A Part is a term within another, which it cannot outlast. StepDown ends that other too.

@@ -3,13 +3,13 @@ package ctrlruntime
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/go-logr/logr"
+	"pgregory.net/rapid"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/keelson/keelson/internal/testing/testenv"
@@ -17,94 +17,127 @@ import (
 	"github.com/keelson/keelson/leader/leadertest"
 )
 
+// A gatedManager leads, and its Elected has been called. A standby is waiting.
+type gatedManager struct {
+	*testenv.Call
+	api     *leadertest.Client
+	term    context.Context
+	standby chan time.Time // when that led
+}
+
+type tester interface {
+	failer
+	testenv.Cleaner
+}
+
+func startGated(t tester, cfg leader.Config, options manager.Options) gatedManager {
+	server := leadertest.NewServer()
+	m := gatedManager{api: server.Client(), standby: make(chan time.Time, 1)}
+	cfg.Client, cfg.Namespace, cfg.Name, cfg.SkipCreateHold, cfg.Logger = m.api, "ns", "lease", true, testenv.Quiet
+	elector, err := leader.New(cfg)
+	must(t, err)
+	mgr := offline(t, options, Config{Elector: elector})
+	terms := make(chan context.Context, 1)
+	must(t, mgr.Add(stoppingIn(0, new(atomic.Bool), terms)))
+	m.Call = testenv.Go(t, mgr.Start)
+	<-mgr.Elected()
+	m.term = <-terms
+
+	cfg.Client, cfg.Hooks = server.Client(), leader.Hooks{}
+	standby, err := leader.New(cfg)
+	must(t, err)
+	testenv.Go(t, standby.Guard(func(context.Context) error {
+		m.standby <- time.Now()
+		return nil
+	}))
+	return m
+}
+
+// overlap returns for how long the standby had led when Start returned, and Start's error.
+func (m gatedManager) overlap() (time.Duration, error) {
+	err := m.Wait()
+	returned := time.Now()
+	overlap := returned.Sub(<-m.standby)
+	time.Sleep(time.Minute) // Hooks may still be running.
+	return overlap, err
+}
+
+func hooksThatTake(d time.Duration) leader.Hooks {
+	return leader.Hooks{
+		TermEnded: func(leader.TermEnd) { time.Sleep(d) },
+		HolderChanged: func(change leader.HolderChange) {
+			if change.To == "" {
+				time.Sleep(d)
+			}
+		},
+	}
+}
+
 // When the work has drained, the elector may still wait for a renewal, a release or a hook.
 // Work behind Elected goes on meanwhile.
 func TestAShutdownEndsWorkBehindElectedBeforeTheLeaseExpires(t *testing.T) {
-	for _, release := range []bool{false, true} {
-		for _, refusedFor := range []time.Duration{0, 7 * time.Second} {
-			for _, hookTakes := range []time.Duration{0, 25 * time.Second} {
-				for silentFor := time.Second / 2; refusedFor+silentFor < 10*time.Second; silentFor += 2 * time.Second {
-					name := fmt.Sprintf("release=%v,refused=%v,silent=%v,hook=%v", release, refusedFor, silentFor, hookTakes)
-					t.Run(name, func(t *testing.T) {
-						synctest.Test(t, func(t *testing.T) {
-							server := leadertest.NewServer()
-							api := server.Client()
-							run, _ := startGated(t, api, release, hookTakes)
-							running := make(chan bool, 1)
-							testenv.Go(t, newElector(t, server.Client()).Guard(func(context.Context) error {
-								running <- !run.Returned()
-								return nil
-							}))
-							api.Fail(errors.New("connection refused"))
-							time.Sleep(refusedFor)
-							api.Heal()
-							api.BlackHole()
-							time.Sleep(silentFor)
-							run.Cancel()
-							if <-running {
-								t.Error("a standby led before Start had returned")
-							}
-							must(t, run.Wait())
-							time.Sleep(time.Minute)
-						})
-					})
-				}
-			}
+	rapid.Check(t, func(t *rapid.T) {
+		cfg := rapid.SampledFrom([]leader.Config{
+			{LeaseDuration: 15 * time.Second, RenewDeadline: 10 * time.Second, RetryPeriod: 2 * time.Second},
+			{LeaseDuration: 6 * time.Second, RenewDeadline: 4 * time.Second, RetryPeriod: time.Second},
+		}).Draw(t, "timings")
+		if rapid.Bool().Draw(t, "slow hooks") {
+			cfg.Hooks = hooksThatTake(25 * time.Second)
 		}
-	}
+		options := manager.Options{LeaderElectionReleaseOnCancel: rapid.Bool().Draw(t, "release")}
+		if rapid.Bool().Draw(t, "no grace") {
+			options.GracefulShutdownTimeout = new(time.Duration)
+		}
+		step := cfg.RenewDeadline / 20
+		cutOff := rapid.IntRange(0, 19).Draw(t, "steps cut off")
+		refused := rapid.IntRange(0, cutOff).Draw(t, "of which refused")
+		rapid.SyncTest(t, func(t *rapid.T) {
+			m := startGated(t, cfg, options)
+			m.api.Fail(errors.New("connection refused"))
+			time.Sleep(time.Duration(refused) * step)
+			m.api.BlackHole()
+			m.api.Fail(nil)
+			time.Sleep(time.Duration(cutOff-refused) * step)
+			m.Cancel()
+			if overlap, err := m.overlap(); overlap >= 0 || err != nil {
+				t.Fatalf("Start returned %v, %v after the standby began", err, overlap)
+			}
+		})
+	})
 }
 
 // A standby leads from the moment that the release is stored, which Start learns only later.
 func TestWorkBehindElectedOutlastsAReleaseOnlyBriefly(t *testing.T) {
+	slow := leader.Config{Hooks: hooksThatTake(25 * time.Second)}
 	for name, c := range map[string]struct {
+		cfg                 leader.Config
 		replyLost, stepDown bool
 		limit               time.Duration
 	}{
-		"shutdown":   {limit: briefWait},
-		"step-down":  {stepDown: true, limit: briefWait},
-		"lost reply": {replyLost: true, limit: 4 * time.Second},
+		"shutdown":                  {},
+		"lost reply":                {replyLost: true, limit: time.Second},
+		"slow hooks":                {cfg: slow, limit: time.Second},
+		"step-down with slow hooks": {cfg: slow, stepDown: true, limit: time.Second},
+		"slow hooks, thin margin":   {cfg: leader.Config{LeaseDuration: 12 * time.Second, RenewDeadline: 10 * time.Second, Hooks: slow.Hooks}, limit: time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				server := leadertest.NewServer()
-				api := server.Client()
-				run, term := startGated(t, api, true, 25*time.Second)
-				led := make(chan time.Time, 1)
-				testenv.Go(t, newElector(t, server.Client()).Guard(func(context.Context) error {
-					led <- time.Now()
-					return nil
-				}))
+				m := startGated(t, c.cfg, manager.Options{LeaderElectionReleaseOnCancel: true})
 				if c.replyLost {
-					api.LoseReply()
+					m.api.LoseReply()
 				}
 				if c.stepDown {
-					leader.StepDown(term, nil)
+					leader.StepDown(m.term, nil)
 				} else {
-					run.Cancel()
+					m.Cancel()
 				}
-				err := run.Wait()
-				if overlap := time.Since(<-led); (err != nil) != c.stepDown || overlap > c.limit {
+				// A negative overlap would mean that Start returned without a release.
+				if overlap, err := m.overlap(); overlap < 0 || overlap > c.limit || (err != nil) != c.stepDown {
 					t.Errorf("Start returned %v, %v after the standby began", err, overlap)
 				}
-				time.Sleep(time.Minute)
 			})
 		})
 	}
-}
-
-// startGated starts a manager whose Elected has been called, and returns when it leads.
-func startGated(t *testing.T, api *leadertest.Client, release bool, hookTakes time.Duration) (run *testenv.Call, term context.Context) {
-	elector, err := leader.New(leader.Config{
-		Client: api, Namespace: "ns", Name: "lease", SkipCreateHold: true, Logger: testenv.Quiet,
-		Hooks: leader.Hooks{TermEnded: func(leader.TermEnd) { time.Sleep(hookTakes) }},
-	})
-	must(t, err)
-	mgr := offline(t, manager.Options{LeaderElectionReleaseOnCancel: release}, Config{Elector: elector})
-	terms := make(chan context.Context, 1)
-	must(t, mgr.Add(stoppingIn(0, new(atomic.Bool), terms)))
-	run = testenv.Go(t, mgr.Start)
-	<-mgr.Elected()
-	return run, <-terms
 }
 
 func TestElectedWithSetupIsAnErrorInTheLogAndNothingMore(t *testing.T) {

@@ -68,6 +68,10 @@ func (m *electedManager) Elected() <-chan struct{} {
 	return e.elected
 }
 
+// gatedReleaseWait is how long work behind Elected may go on once a release has been sent. A
+// standby can lead as soon as that is stored, however late the reply is.
+const gatedReleaseWait = time.Second
+
 // after returns runTerm, for a term that is the manager's last.
 func (e *exit) after(runTerm func(context.Context) error) func(context.Context) error {
 	return func(ctx context.Context) error {
@@ -98,9 +102,9 @@ func (e *exit) after(runTerm func(context.Context) error) func(context.Context) 
 		if gated {
 			_ = e.stopInner() // Start reports its error.
 		}
-		//mutant:false After a release, a slow hook does not keep work behind Elected running.
+		//mutant:false Work behind Elected outlasts a release only briefly.
 		if gated && elected {
-			context.AfterFunc(lease.Released(), func() { time.AfterFunc(briefWait, e.endLease) })
+			context.AfterFunc(lease.Releasing(), func() { time.AfterFunc(gatedReleaseWait, e.endLease) })
 		}
 		if elected && lease.Held().Err() != nil { // There is nothing to release, and a request may hang.
 			e.endLease()
@@ -153,12 +157,17 @@ func (e *exit) termEnded(cause error) {
 func (e *exit) leaseEnded(lease termcheck.Leadership) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	//mutant:true Work behind Elected is not kept running by a release, a renewal or a hook.
-	if e.finished && e.lost == nil && !e.gated {
-		return
+	limit := lease.Margin() * 4 / 5
+	if e.finished && e.lost == nil {
+		//mutant:true Work behind Elected is not kept running by a release, a renewal or a hook.
+		if !e.gated {
+			return
+		}
+		//mutant:skip With work behind Elected, a shutdown may use the rest of the term.
+		limit += max(time.Until(lease.Deadline()), 0)
 	}
 	//mutant:skip After a loss, Start returns within the margin.
-	time.AfterFunc(max(lease.Margin()*4/5, 1), func() { // Positive: see package alarm.
+	time.AfterFunc(max(limit, 1), func() { // Positive: see package alarm.
 		e.termEnded(context.Cause(lease.Held()))
 		e.mu.Lock()
 		defer e.mu.Unlock()

@@ -53,7 +53,7 @@ func (m *electedManager) Start(ctx context.Context) error {
 }
 
 // briefWait is all the time that a GracefulShutdownTimeout of 0 gives. Work that is idle stops
-// in it, and the Lease can then be released. A logger or hook that is not slow finishes in it too.
+// in it, and the Lease can then be released.
 const briefWait = 100 * time.Millisecond
 
 func (m *electedManager) awaitBriefly(led <-chan error) error {
@@ -67,6 +67,7 @@ func (m *electedManager) awaitBriefly(led <-chan error) error {
 		case err := <-led:
 			return err
 		case <-m.exit.leaseOver:
+		case <-m.exit.overdue:
 		case <-time.After(releaseWait):
 		}
 	}
