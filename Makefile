@@ -89,7 +89,7 @@ fuzz:
 
 mutants:
 	assets=$$(go run ./internal/cmd/fetch) && \
-	KUBEBUILDER_ASSETS=$$assets go run ./internal/cmd/mutants '$(MUTANTS)'
+	KUBEBUILDER_ASSETS=$$assets go run ./internal/cmd/mutants "$$MUTANTS"
 
 # Gremlins runs a package's tests once for each changed operator, so it takes one package.
 PACKAGE ?= ./diffset

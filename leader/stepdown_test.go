@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keelson/keelson/internal/termcheck"
 	"github.com/keelson/keelson/internal/testing/testenv"
 	"github.com/keelson/keelson/leader"
 	"github.com/keelson/keelson/requeue"
@@ -88,6 +89,22 @@ func TestStandbyWinsEvenIfTheReleaseFails(t *testing.T) {
 		a.api.Heal()
 		c.wantLeaderAfter(leaseDuration-renewDeadline+time.Second, b)
 	})
+}
+
+func TestKeptLeaseIsLeftToExpire(t *testing.T) {
+	for name, end := range map[string]func(*replica){"shutdown": (*replica).stop, "step-down": (*replica).stepDown} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(t *testing.T, c *cluster) {
+				a, _ := c.pair()
+				term, _ := termcheck.From(a.onlyTerm().ctx).(termcheck.Leadership)
+				term.KeepLease()
+				holder := c.holder()
+				if end(a); c.holder() != holder || term.Releasing().Err() != nil {
+					t.Errorf("it was released: %v", a)
+				}
+			})
+		})
+	}
 }
 
 func TestStepDownTouchesOnlyItsOwnTerm(t *testing.T) {

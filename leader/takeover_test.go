@@ -292,6 +292,26 @@ func TestCrashedHolderOfAnOldRecordIsNoRelease(t *testing.T) {
 	})
 }
 
+// The same, but the Lease was deleted in between, so its count of transitions shows nothing.
+func TestCrashedHolderOfAnEarlierLeaseIsNoRelease(t *testing.T) {
+	simulate(t, func(_ *testing.T, c *cluster) {
+		a := c.replicaIn("a", skipHold).start()
+		backup := c.server.Backup()
+		a.crash()
+		c.deleteLease()
+		b := c.replicaIn("b", skipHold).start()
+		advance(reportDelay + retryPeriod)
+		c.wantLeader(b)
+		standby := c.replicaIn("c").start()
+		b.api.BlackHole()
+		c.restore(backup)
+		advance(leaseDuration - 1)
+		c.wantLeader(nil)
+		advance(2 * retryPeriod)
+		c.wantLeader(standby)
+	})
+}
+
 // The same, but the standby starts after the restore.
 func TestOldExitFreesNoLease(t *testing.T) {
 	simulate(t, func(t *testing.T, c *cluster) {

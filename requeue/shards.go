@@ -61,9 +61,9 @@ func (r *run[K]) reconcileInSlot(w *worker[K]) {
 		return
 	}
 	w.outcome = outcome{again: never}
-	//mutant:false A key that is added before its slot's Resync is not lost.
 	if errors.Is(err, slots.ErrTooNew) && r.lock() {
 		if s.synced.Load() == synced {
+			//mutant:skip A key that is added before its slot's Resync is not lost.
 			s.early[e.key] = e.hash
 		} else {
 			w.outcome.again = 0

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/big"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -262,27 +263,43 @@ func TestClaimsThatKeepFailingCostNoMembership(t *testing.T) {
 // The plan gives b some slots, and then c, while b's claim is on its way.
 func TestLateClaimDoesNotLand(t *testing.T) {
 	simulate(t, func(t *testing.T, c *cluster) {
-		m := c.members(2)
-		m[1].api.SilenceWatches()
-		m[0].stop()
-		advance(retryPeriod - 500*time.Millisecond - 1)
-		m[1].api.Slow(time.Second) // Its renewal shows it the plan, and its claim follows.
-		advance(1200 * time.Millisecond)
+		a := c.members(1)[0]
+		a.setDrain(100 * time.Millisecond)
+		var late atomic.Bool
+		b := c.member("b", spyOn(func(patch string) {
+			if patch != "" && late.Swap(false) {
+				time.Sleep(time.Second)
+			}
+		})).start()
+		late.Store(true)
+		advance(100 * time.Millisecond)
 		next := c.member("c").start()
-		advance(time.Second)
-		var held int
-		for key, text := range c.lease().Annotations {
-			if strings.HasPrefix(key, "keelson/member.") {
-				_, slots, _ := strings.Cut(text, `"slots":"`)
-				held += 4 * strings.Count(slots[:64], "f")
+		writes, err := c.admin.Watch(t.Context(), metav1.ListOptions{ResourceVersion: c.lease().ResourceVersion})
+		if err != nil {
+			t.Fatal(err)
+		}
+		time.AfterFunc(retryPeriod, writes.Stop)
+		for write := range writes.ResultChan() {
+			if lease, _ := write.Object.(*coordinationv1.Lease); entriesOverlap(lease) {
+				t.Errorf("a slot is in two entries: %v", lease.Annotations)
 			}
 		}
-		if held > 256 {
-			t.Errorf("the entries have %d slots: %v", held, c.lease().Annotations)
-		}
-		advance(leaseDuration)
-		c.wantShared(m[1], next)
+		c.wantShared(a, b, next)
 	})
+}
+
+func entriesOverlap(lease *coordinationv1.Lease) bool {
+	var all, both big.Int
+	for key, text := range lease.Annotations {
+		if _, slots, ok := strings.Cut(text, `"slots":"`); ok && strings.HasPrefix(key, "keelson/member.") {
+			held, _ := new(big.Int).SetString(slots[:64], 16)
+			if both.And(&all, held).Sign() != 0 {
+				return true
+			}
+			all.Or(&all, held)
+		}
+	}
+	return false
 }
 
 func TestMemberAtAClosedBarrierLeaves(t *testing.T) {

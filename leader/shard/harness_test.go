@@ -12,6 +12,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 	typedv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
 	"github.com/keelson/keelson/internal/alarm"
@@ -84,7 +85,30 @@ func newCluster(t tester) *cluster {
 
 func simulate(t *testing.T, test func(*testing.T, *cluster)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) { test(t, newCluster(t)) })
+	synctest.Test(t, func(t *testing.T) {
+		c := newCluster(t)
+		writes, err := c.admin.Watch(t.Context(), metav1.ListOptions{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer writes.Stop()
+		go panicOnEndlessWrites(writes)
+		test(t, c)
+	})
+}
+
+// panicOnEndlessWrites ends a test that would hang, since the clock stands still while a member keeps writing.
+func panicOnEndlessWrites(writes watch.Interface) {
+	const limit = 2000
+	at, count := time.Now(), 0
+	for range writes.ResultChan() {
+		if time.Now().After(at) {
+			at, count = time.Now(), 0
+		}
+		if count++; count == limit {
+			panic(fmt.Sprint("the Lease was written ", limit, " times in no time"))
+		}
+	}
 }
 
 // advance moves fake time on, and lets everything settle.
