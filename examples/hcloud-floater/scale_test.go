@@ -126,9 +126,9 @@ func BenchmarkCopies(b *testing.B) {
 		requests.Add(1)
 		switch paged := r.URL.Query().Has("limit"); {
 		case paged && r.URL.Path == "/api/v1/services":
-			f.servePage(w, r, &corev1.ServiceList{ListMeta: pods.ListMeta}, f.services, copyService)
+			f.servePage(w, r, &corev1.ServiceList{}, f.services, copyService)
 		case paged && r.URL.Path == "/api/v1/pods":
-			f.servePage(w, r, &corev1.PodList{ListMeta: pods.ListMeta}, f.services*podsEach, copyPod)
+			f.servePage(w, r, &corev1.PodList{}, f.services*podsEach, copyPod)
 		default:
 			server.ServeHTTP(w, r)
 		}
@@ -143,13 +143,23 @@ type list interface {
 }
 
 func (f *fleet) servePage(w http.ResponseWriter, r *http.Request, page list, total int, item func(int) runtime.Object) {
-	next, _ := strconv.Atoi(r.URL.Query().Get("continue")) // The first page has none.
+	offset, version, continued := strings.Cut(r.URL.Query().Get("continue"), "@")
+	if !continued { // A list that is older than a watch's bookmark would be taken for a restore.
+		current, err := f.core.Pods(f.ns).List(r.Context(), metav1.ListOptions{Limit: 1})
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusBadGateway)
+			return
+		}
+		offset, version = "0", current.ResourceVersion
+	}
+	page.SetResourceVersion(version)
+	next, _ := strconv.Atoi(offset)
 	var items []runtime.Object
 	for ; next < total && len(items) < pageSize; next++ {
 		items = append(items, item(next))
 	}
 	if next < total {
-		page.SetContinue(strconv.Itoa(next))
+		page.SetContinue(strconv.Itoa(next) + "@" + version)
 	}
 	if err := meta.SetList(page, items); err != nil {
 		f.b.Error(err)
