@@ -3,6 +3,7 @@ package ctrlruntime
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -10,6 +11,8 @@ import (
 
 	"github.com/go-logr/logr"
 	"pgregory.net/rapid"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/cache/informertest"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/keelson/keelson/internal/testing/testenv"
@@ -136,6 +139,37 @@ func TestWorkBehindElectedOutlastsAReleaseOnlyBriefly(t *testing.T) {
 					t.Errorf("Start returned %v, %v after the standby began", err, overlap)
 				}
 			})
+		})
+	}
+}
+
+// A withCache is stopped after the leader's work.
+type withCache struct{ manager.RunnableFunc }
+
+func (withCache) GetCache() cache.Cache { return &informertest.FakeInformers{} }
+
+func TestStartReportsAFailedRunnableEvenIfItCannotWait(t *testing.T) {
+	for cacheDrain, want := range map[time.Duration]string{0: "broken", 20 * time.Second: "a Runnable that needs no election has failed"} {
+		synctest.Test(t, func(t *testing.T) {
+			api, fail := leadertest.NewServer().Client(), make(chan struct{})
+			mgr := offline(t, manager.Options{LeaderElectionReleaseOnCancel: true}, Config{Elector: newElector(t, api)})
+			must(t, mgr.Add(everywhere{func(context.Context) error {
+				<-fail
+				return errors.New("broken")
+			}}))
+			must(t, mgr.Add(withCache{stoppingIn(cacheDrain, new(atomic.Bool), make(chan context.Context, 1))}))
+			run := testenv.Go(t, mgr.Start)
+			<-mgr.Elected()
+			api.Fail(errors.New("connection refused"))
+			time.Sleep(7 * time.Second)
+			api.BlackHole()
+			api.Fail(nil)
+			time.Sleep(2500 * time.Millisecond)
+			close(fail)
+			if err := run.Wait(); err == nil || strings.Count(err.Error(), want) != 1 {
+				t.Errorf("Start returned %v, want %q", err, want)
+			}
+			time.Sleep(time.Minute)
 		})
 	}
 }

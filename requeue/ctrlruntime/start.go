@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -19,7 +20,7 @@ func (m *electedManager) Start(ctx context.Context) error {
 	if m.added != nil { // Before anything runs that could add a source.
 		types = m.typesOf(m.added.runnables())
 	}
-	stopInner, err := m.startInner(ctx, stopLeading)
+	stopInner, innerFailure, err := m.startInner(ctx, stopLeading)
 	if err != nil {
 		return err
 	}
@@ -48,6 +49,7 @@ func (m *electedManager) Start(ctx context.Context) error {
 	case innerErr := <-inBackground(stopInner):
 		err = errors.Join(innerErr, err)
 	case <-m.exit.overdue:
+		err = errors.Join(innerFailure(), err)
 	}
 	return errors.Join(m.exit.err(), err)
 }
@@ -84,17 +86,21 @@ func inBackground(f func() error) <-chan error {
 
 // startInner starts controller-runtime's manager, with all that needs no election. That
 // outlasts ctx, because reconciles use caches and webhooks as they drain. Stop waits for
-// it, and returns its error.
-func (m *electedManager) startInner(ctx context.Context, stopLeading func()) (stop func() error, err error) {
+// it, and returns its error. Failure returns what is known of that error, without waiting.
+func (m *electedManager) startInner(ctx context.Context, stopLeading func()) (stop, failure func() error, err error) {
 	drained := make(chan struct{})
+	var failed, asked atomic.Bool
 	// When a Runnable of its own fails, the inner manager stops the others of that kind,
 	// then the leader's, and only then its caches. This one stands for the leader's.
 	if err := m.Manager.Add(manager.RunnableFunc(func(stopping context.Context) error {
-		defer context.AfterFunc(stopping, stopLeading)()
+		defer context.AfterFunc(stopping, func() {
+			failed.Store(!asked.Load())
+			stopLeading()
+		})()
 		<-drained
 		return nil
 	})); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
 	served := make(chan struct{})
@@ -105,13 +111,29 @@ func (m *electedManager) startInner(ctx context.Context, stopLeading func()) (st
 		result = m.Manager.Start(serving)
 	}()
 	markDrained := sync.OnceFunc(func() { close(drained) })
-	return func() error {
+	stop = func() error {
+		asked.Store(true)
 		markDrained()
 		stopServing()
 		<-served
 		return result
-	}, nil
+	}
+	failure = func() error {
+		select {
+		case <-served:
+			return result
+		default:
+		}
+		if failed.Load() {
+			return errInnerFailed
+		}
+		return nil
+	}
+	return stop, failure, nil
 }
+
+// controller-runtime gives a Runnable's error only once all the others have stopped.
+var errInnerFailed = errors.New("ctrlruntime: a Runnable that needs no election has failed, and the others had not stopped when the Lease was about to expire")
 
 // canLose reports whether a term can end before a shutdown.
 func (m *electedManager) canLose() bool { return m.election != nil || m.cfg.Barrier != nil }
