@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"os/exec"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -58,8 +59,7 @@ func blockedCheck(context.Context) error { select {} }
 
 func TestEachWayThatABubbleEndsBadlyHasAMessage(t *testing.T) {
 	var mu sync.Mutex
-	mu.Lock()
-	defer mu.Unlock()
+	mu.Lock() // For good: a run that woke as the child exits would race with package testing.
 	for name, c := range map[string]struct {
 		change func(testing.TB, *requeuetest.World)
 		want   []string
@@ -89,6 +89,14 @@ func TestABubbleInABubbleIsRefused(t *testing.T) {
 	}, "leave Config.Synctest off")
 }
 
+// awaitNoBubble keeps an abandoned run's end from racing with the end of the process's tests.
+func awaitNoBubble() {
+	stacks := make([]byte, 1<<20)
+	for strings.Contains(string(stacks[:runtime.Stack(stacks, true)]), "synctest bubble") {
+		runtime.Gosched()
+	}
+}
+
 func TestAnAbandonedRunThatGoesOnToFailDoesNotPanic(t *testing.T) {
 	inChild(t, func() {
 		*requeuetest.RealTimeout = time.Millisecond
@@ -103,6 +111,7 @@ func TestAnAbandonedRunThatGoesOnToFailDoesNotPanic(t *testing.T) {
 		})
 		close(resume)
 		<-ended
+		awaitNoBubble()
 		t.Log("the next test runs")
 	}, "of real time", "the next test runs")
 }
