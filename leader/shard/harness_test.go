@@ -60,7 +60,7 @@ type tester interface {
 
 // A cluster is a Lease API and its replicas. Each reconcile lasts until it is cancelled, so
 // a key is at work for as long as its replica believes that it may be. The cluster fails the test
-// if a key is ever at work twice, or its token does not rise.
+// if a slot is ever in two entries, a key is at work twice, or its token does not rise.
 type cluster struct {
 	t      tester
 	server *leadertest.Server
@@ -80,28 +80,36 @@ type work struct {
 
 func newCluster(t tester) *cluster {
 	server := leadertest.NewServer()
-	return &cluster{t: t, server: server, admin: server.Client().Leases("ns"), working: map[string]*work{}, tokens: map[string]uint64{}}
+	c := &cluster{t: t, server: server, admin: server.Client().Leases("ns"), working: map[string]*work{}, tokens: map[string]uint64{}}
+	writes, err := c.admin.Watch(context.Background(), metav1.ListOptions{})
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+	var checking sync.WaitGroup
+	checking.Go(func() { c.checkWrites(writes) })
+	t.Cleanup(func() {
+		writes.Stop()
+		checking.Wait()
+	})
+	return c
 }
 
 func simulate(t *testing.T, test func(*testing.T, *cluster)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
-		c := newCluster(t)
-		writes, err := c.admin.Watch(t.Context(), metav1.ListOptions{})
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer writes.Stop()
-		go panicOnEndlessWrites(writes)
-		test(t, c)
-	})
+	synctest.Test(t, func(t *testing.T) { test(t, newCluster(t)) })
 }
 
-// panicOnEndlessWrites ends a test that would hang, since the clock stands still while a member keeps writing.
-func panicOnEndlessWrites(writes watch.Interface) {
+// checkWrites sees a slot that is held twice even if no work overlaps. It also ends a test that
+// would hang, since the clock stands still while a member keeps writing.
+func (c *cluster) checkWrites(writes watch.Interface) {
 	const limit = 2000
 	at, count := time.Now(), 0
-	for range writes.ResultChan() {
+	for event := range writes.ResultChan() {
+		if lease, ok := event.Object.(*coordinationv1.Lease); ok {
+			if err := shard.CheckEntries(lease); err != nil {
+				c.t.Errorf("%v", err)
+			}
+		}
 		if time.Now().After(at) {
 			at, count = time.Now(), 0
 		}

@@ -105,6 +105,9 @@ func TestGroupUnderRandomFaults(t *testing.T) {
 			}
 			c.takeEnded()
 			advance(2 * leaseDuration)
+			if t.Failed() { // rapid reports only the last failure, which would be a result of the first.
+				return
+			}
 			if ended, work := c.takeEnded(), c.work(nil); len(ended) > 0 || len(work) != len(keys)+1 {
 				t.Fatalf("without a fault, %d pieces of work ended, and %d are in progress: %v", len(ended), len(work), replicas)
 			}

@@ -12,9 +12,10 @@ const maxMembers = 16
 
 // A plan says who the members are, and which of them is to have each slot. It is never modified.
 //
-// It is not what a member holds, which is in its entry. A member claims a slot only by a write
-// that tests the plan, and only if that plan gives it the slot and no other entry has it. While the
-// plan stands nobody else can claim that slot, so the write need not test anyone else's entry.
+// It is not what a member holds, which is in its entry. A member claims a slot only by a write that
+// tests the plan, and only if no other entry has the slot, and the plan that it tests gives the slot to
+// it or to a member that the write drops. While that plan stands no third member can claim the slot, so
+// the write need not test their entries.
 type plan struct {
 	members []string           // their IDs
 	owners  [slots.Count]uint8 // indexes into members

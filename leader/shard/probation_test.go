@@ -91,3 +91,23 @@ func TestMemberThatIsTooSlowLeavesItsShareToOthers(t *testing.T) {
 		})
 	}
 }
+
+func TestProbationThatEndsTakesNoSlotThatAnotherIsClaiming(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		m := c.members(3)
+		staying, returning, leaving := m[0], m[1], m[2]
+		leader.StepDown(c.work(returning)[0].ctx, nil)
+		for settle(); !returning.Status().Joined; {
+			advance(time.Second)
+		}
+		advance(time.Until(returning.Status().Since.Add(5*time.Second - 200*time.Millisecond)))
+
+		// One claim of the freed slots is on its way as the probation ends, and lands first.
+		staying.api.Slow(300 * time.Millisecond)
+		returning.api.Slow(350 * time.Millisecond)
+		staying.setDrain(time.Second)
+		leaving.stop()
+		advance(5 * time.Second)
+		c.wantShared(staying, returning)
+	})
+}

@@ -192,6 +192,12 @@ func (m *member) toStay(now time.Time) change {
 	//mutant:true No slot is claimed during the hold.
 	if opens || m.open() {
 		claimed := share.Minus(busy).Minus(m.heldByOthers(members, m.id))
+		// Until this write lands, the others may claim what the old plan gives them, and it
+		// tests none of their entries. Such slots wait for a write under the new plan.
+		for _, id := range without(members, []string{m.id}) {
+			//mutant:skip A write that changes the plan claims no slot that another member may be claiming.
+			claimed = claimed.Minus(m.shares[id])
+		}
 		c.held, c.claims = c.held.Union(claimed), claimed.Len() > 0
 	}
 	return c
