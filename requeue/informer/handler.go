@@ -87,7 +87,7 @@ func (h *handler[K]) OnAdd(obj any, initial bool) {
 	if initial { // Resync lists those, in the slower lane.
 		h.cached(obj)
 	} else {
-		h.add(obj, h.eventOf(obj))
+		h.add(h.eventOf(obj), obj)
 	}
 }
 
@@ -101,15 +101,13 @@ func (h *handler[K]) OnUpdate(before, after any) {
 		h.cached(after)
 		return
 	}
-	event := h.eventOf(after)
-	h.add(before, event)
-	h.add(after, event)
+	h.add(h.eventOf(after), before, after)
 }
 
 func (h *handler[K]) OnDelete(obj any) {
 	h.enter()
 	defer h.calls.Add(1)
-	h.add(obj, h.eventOf(obj))
+	h.add(h.eventOf(obj), obj)
 }
 
 func (h *handler[K]) enter() {
@@ -118,12 +116,22 @@ func (h *handler[K]) enter() {
 	}
 }
 
-func (h *handler[K]) add(obj any, event queuerun.Event) {
-	keys, _ := h.keys(obj) // Resync reports a wrong type.
-	events := h.feed.events.Load()
-	for _, key := range keys {
-		if events == nil || event.Version == "" || !(*events).Changed(key, event) {
-			h.feed.queue.Add(key)
+// add reports an event once for each key of the objects. A second report could reach a reconcile that
+// the first had started, which would then run again, whatever backoff it asked for.
+func (h *handler[K]) add(event queuerun.Event, objects ...any) {
+	reported := map[K]bool{}
+	for _, obj := range objects {
+		keys, _ := h.keys(obj) // Resync reports a wrong type.
+		events := h.feed.events.Load()
+		for _, key := range keys {
+			//mutant:false One event gives a key one run.
+			if reported[key] {
+				continue
+			}
+			reported[key] = true
+			if events == nil || event.Version == "" || !(*events).Changed(key, event) {
+				h.feed.queue.Add(key)
+			}
 		}
 	}
 }

@@ -223,6 +223,26 @@ func TestOtherChangesStillCutABackoffShort(t *testing.T) {
 	}
 }
 
+// The keys of the old object and of the new are the same, and a reconcile begins between the two.
+func TestOneUpdateGivesOneRun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWriter(t)
+		w.cache, w.source = informer.New(&coordinationv1.Lease{}, w.api.Leases("ns"), func(obj metav1.Object) []cache.ObjectName {
+			time.Sleep(time.Second)
+			return informer.Self(obj)
+		})
+		w.start(func(int) (requeue.Result, error) {
+			time.Sleep(2 * time.Second)
+			return requeue.Result{}, requeue.RetryAfter(errBroken, time.Hour)
+		})
+		for _, text := range []string{"new", "changed"} {
+			w.write(text)
+			advance(10 * time.Second)
+		}
+		w.wantRuns(time.Second, 11*time.Second)
+	})
+}
+
 func TestAnEchoWakesAKeyThatHasNothingPlanned(t *testing.T) {
 	for _, lag := range []time.Duration{0, time.Second} {
 		synctest.Test(t, func(t *testing.T) {
