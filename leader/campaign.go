@@ -28,6 +28,8 @@ type campaign struct {
 	takeover *takeover
 	working  atomic.Bool // a term's work is running
 
+	unanswered unanswered
+
 	joint joint.Protocol    // nil for a plain elector
 	group joint.Observation // what that makes of the view
 
@@ -59,6 +61,11 @@ func (c *campaign) acquire(ctx context.Context) *term {
 	// and found nothing of ours. So a write always runs to its own deadline.
 	writeCtx := context.WithoutCancel(ctx)
 	for termcheck.Err(ctx) == nil && c.observers.stuck.Err() == nil { // This Run may itself be another elector's work.
+		//mutant:false A replica whose writes are never acknowledged gives way.
+		if c.unanswered.tooMany {
+			c.giveWayUnanswered(ctx)
+			continue
+		}
 		c.checkPatch(ctx)
 		next := c.situation(joint.Join).nextToAcquire()
 		if due := c.wait(ctx, next.at); !due {
@@ -291,6 +298,8 @@ func (c *campaign) send(ctx context.Context, write func(context.Context) (record
 	c.wrote, c.failures = c.sent, 0
 	c.report(&c.writeErr, nil)
 	c.observeReply(r)
+	//mutant:skip Replies that are lost now and then move no leadership.
+	c.unanswered = unanswered{}
 	return nil
 }
 
@@ -372,6 +381,9 @@ func (c *campaign) observe(r record) {
 	}
 	if hold := c.view.observe(r, c.confirmed); hold {
 		c.log.Info(message, "hold", c.view.holdUntil.Sub(c.confirmed))
+	}
+	if c.landed(before) {
+		c.unanswered.note(c.confirmed, c.cfg.LeaseDuration)
 	}
 	if c.group.Reshaped || !c.group.Joint && !c.view.ours() && r.lease != nil && !r.same(before) {
 		// Someone else is using the Lease, so no earlier write of ours can still land.

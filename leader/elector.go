@@ -139,7 +139,7 @@ func (c *campaign) run(ctx context.Context, lead func(context.Context) error) er
 		case t != nil && t.kept.Load():
 			c.log.Info("leaving the Lease to expire, because some work stops only when the process exits")
 		case t != nil && t.steppedDown():
-			c.giveWay(ctx, t)
+			c.giveWay(ctx, time.Since(t.started), context.Cause(t.ctx))
 		case final || ctx.Err() != nil:
 			c.release(ctx)
 		}
@@ -151,10 +151,10 @@ func (c *campaign) run(ctx context.Context, lead func(context.Context) error) er
 	return nil
 }
 
-// giveWay releases the Lease after a step-down, and begins the sit-out.
-func (c *campaign) giveWay(ctx context.Context, t *term) {
+// giveWay releases the Lease, and begins the sit-out that follows a term of the given length.
+func (c *campaign) giveWay(ctx context.Context, lasted time.Duration, cause error) {
 	released := c.release(ctx)
-	next := c.sitOut.next(&c.cfg, time.Since(t.started), released, context.Cause(t.ctx), time.Now())
+	next := c.sitOut.next(&c.cfg, lasted, released, cause, time.Now())
 	c.setSitOut(next)
 	c.log.Info("sitting out, so that a standby can lead", "for", next.length)
 }

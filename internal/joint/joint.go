@@ -37,6 +37,8 @@ type Protocol interface {
 	Observe(lease *coordinationv1.Lease, restored bool) Observation
 	// Ended takes in the proof that a process has ended.
 	Ended(crash.Process)
+	// GaveWay says that the replica is leaving without a term, because it cannot work.
+	GaveWay(cause error)
 
 	// NewHolder returns a name for a group that this replica is about to found.
 	NewHolder() string
@@ -69,6 +71,7 @@ type Host struct {
 type Observation struct {
 	Joint    bool // a group holds it
 	Member   bool // as Includes says
+	Renewed  bool // a further write of this member's has landed
 	Reshaped bool // the group's members or their shares have changed, so no earlier join can land
 
 	// Peers are the processes whose end would free some slots. An overdue one has missed a renewal.

@@ -81,17 +81,22 @@ type work struct {
 func newCluster(t tester) *cluster {
 	server := leadertest.NewServer()
 	c := &cluster{t: t, server: server, admin: server.Client().Leases("ns"), working: map[string]*work{}, tokens: map[string]uint64{}}
+	c.watchWrites()
+	return c
+}
+
+// watchWrites checks them until the test ends, or storage is restored.
+func (c *cluster) watchWrites() {
 	writes, err := c.admin.Watch(context.Background(), metav1.ListOptions{})
 	if err != nil {
-		t.Fatalf("%v", err)
+		c.t.Fatalf("%v", err)
 	}
 	var checking sync.WaitGroup
 	checking.Go(func() { c.checkWrites(writes) })
-	t.Cleanup(func() {
+	c.t.Cleanup(func() {
 		writes.Stop()
 		checking.Wait()
 	})
-	return c
 }
 
 func simulate(t *testing.T, test func(*testing.T, *cluster)) {
@@ -373,4 +378,5 @@ func (c *cluster) restore(backup func()) {
 	defer c.mu.Unlock()
 	clear(c.tokens)
 	backup()
+	c.watchWrites()
 }

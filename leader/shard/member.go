@@ -91,6 +91,14 @@ func (m *member) Includes(lease *coordinationv1.Lease) bool {
 // included is Includes for the roster.
 func (m *member) included() bool { return m.entries[m.id] != nil && m.entries[m.id].valid }
 
+// ownEntry returns the member's entry in the roster, or "".
+func (m *member) ownEntry() string {
+	if !m.included() {
+		return ""
+	}
+	return m.entries[m.id].text
+}
+
 func (m *member) Precedes(lease *coordinationv1.Lease) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -100,8 +108,10 @@ func (m *member) Precedes(lease *coordinationv1.Lease) bool {
 func (m *member) Observe(lease *coordinationv1.Lease, restored bool) joint.Observation {
 	m.mu.Lock()
 	now, log, before, wasRefused := time.Now(), m.host.Log, m.record, m.standingBy()
+	lastLanded := m.ownEntry()
 	o := joint.Observation{Joint: heldByGroup(lease), Reshaped: m.observe(lease, m.timings, restored, now)}
 	if o.Member = m.included(); o.Member {
+		o.Renewed = m.ownEntry() != lastLanded
 		o.Peers, o.Overdue = m.peers(now)
 		//mutant:false A member stops work on the slots that the plan takes from it.
 		if m.table != nil && o.Reshaped {

@@ -13,9 +13,9 @@ const maxMembers = 16
 // A plan says who the members are, and which of them is to have each slot. It is never modified.
 //
 // It is not what a member holds, which is in its entry. A member claims a slot only by a write that
-// tests the plan, and only if no other entry has the slot, and the plan that it tests gives the slot to
-// it or to a member that the write drops. While that plan stands no third member can claim the slot, so
-// the write need not test their entries.
+// tests the plan, and only if no other entry has the slot. That plan must give the slot to the member,
+// or to one that the write drops. While it stands, nobody else can claim the slot. So the write tests
+// the entries of those that it drops, and no other member's.
 type plan struct {
 	members []string           // their IDs
 	owners  [slots.Count]uint8 // indexes into members

@@ -32,16 +32,25 @@ var (
 func (m *member) judge(end error, gained bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	var cause error
 	switch {
 	case errors.Is(end, leader.ErrSteppedDown):
-		cause = errSteppedDown
+		m.beginProbation(errSteppedDown)
 	//mutant:false A member that is too slow to claim its share gives it up.
 	case errors.Is(end, leader.ErrExpired) && !gained && m.included() && m.open() && m.shares[m.id].Len() > 0:
-		cause = errTooSlow
-	default:
-		return
+		m.beginProbation(errTooSlow)
 	}
+}
+
+// GaveWay does not lengthen a probation: one that has no share interrupts nobody by trying.
+func (m *member) GaveWay(cause error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.probation.cause == nil {
+		m.beginProbation(cause)
+	}
+}
+
+func (m *member) beginProbation(cause error) {
 	// A member whose requests are too slow does not last for half of RenewDeadline.
 	length := max(m.host.RetryPeriod*5/2, m.host.RenewDeadline/2)
 	//mutant:false Each probation in a row is longer.

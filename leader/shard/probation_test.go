@@ -10,9 +10,13 @@ import (
 	"testing"
 	"time"
 
+	"pgregory.net/rapid"
+
 	"github.com/keelson/keelson/barrier"
 	"github.com/keelson/keelson/internal/testing/testenv"
+	"github.com/keelson/keelson/internal/testing/testleader"
 	"github.com/keelson/keelson/leader"
+	"github.com/keelson/keelson/leader/shard"
 )
 
 func TestStepDownGivesUpEverySlotUntilTheMemberCanWork(t *testing.T) {
@@ -93,7 +97,7 @@ func TestMemberThatIsTooSlowLeavesItsShareToOthers(t *testing.T) {
 }
 
 func TestProbationThatEndsTakesNoSlotThatAnotherIsClaiming(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
+	simulate(t, func(_ *testing.T, c *cluster) {
 		m := c.members(3)
 		staying, returning, leaving := m[0], m[1], m[2]
 		leader.StepDown(c.work(returning)[0].ctx, nil)
@@ -109,5 +113,58 @@ func TestProbationThatEndsTakesNoSlotThatAnotherIsClaiming(t *testing.T) {
 		leaving.stop()
 		advance(5 * time.Second)
 		c.wantShared(staying, returning)
+	})
+}
+
+func (c *cluster) memberWith(fault *testleader.LostReplies, pod string) *replica {
+	return c.member(pod, func(cfg *shard.Config) { cfg.Client, cfg.Pod = fault.Wrap(cfg.Client.Leases("ns")), "" })
+}
+
+// wantLeftAlone checks that a member has all the work, through two of the longest sit-outs.
+func (c *cluster) wantLeftAlone(healthy *replica, others ...*replica) {
+	c.t.Helper()
+	c.takeEnded()
+	before := len(c.work(healthy))
+	if advance(3 * leaseDuration); before != len(keys)+1 || len(c.takeEnded()) > 0 {
+		c.t.Fatalf("the healthy member had %d keys, or lost some: %v%v", before, healthy, others)
+	}
+}
+
+// However late its writes land, and whenever they fail, the other gets every slot and is then left alone.
+func TestMemberWhoseWritesAreNeverAcknowledgedLeavesItsShareToOthers(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		fault, newcomer := testleader.DrawLostReplies(t), rapid.Bool().Draw(t, "it is new")
+		rapid.SyncTest(t, func(t *rapid.T) {
+			c := newCluster(t)
+			healthy := c.members(1)[0]
+			fault.On.Store(newcomer)
+			faulty := c.memberWith(fault, "faulty").start()
+			settle()
+			fault.On.Store(true)
+
+			// Before each write that lands, one may time out, and the member may be dropped as silent.
+			limit := time.Now().Add(3 * (fault.Commit + renewDeadline + leaseDuration))
+			for faulty.log.Count("giving way") == 0 {
+				if advance(time.Second); time.Now().After(limit) {
+					t.Fatalf("it has not given way: %v", faulty)
+				}
+			}
+			advance(min(2*fault.Commit, fault.Commit+leaseDuration) + retryPeriod) // for its last writes
+			c.wantLeftAlone(healthy, faulty)
+		})
+	})
+}
+
+func TestMembersWhoseRepliesComeBackTakeTheirSharesAgain(t *testing.T) {
+	simulate(t, func(_ *testing.T, c *cluster) {
+		fault := &testleader.LostReplies{Timeout: time.Millisecond}
+		m := append(c.members(1), c.memberWith(fault, "b").start(), c.memberWith(fault, "c").start())
+		settle()
+		fault.On.Store(true)
+		advance(10 * time.Minute)
+		c.wantLeftAlone(m[0], m[1:]...)
+		fault.On.Store(false)
+		advance(leaseDuration + renewDeadline) // The sit-out, and a probation that has not grown.
+		c.wantShared(m...)
 	})
 }

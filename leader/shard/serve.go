@@ -52,6 +52,7 @@ func (g *Group) serve(term context.Context, work func(context.Context) error) er
 		}
 	}
 	g.setTable(nil)
+	helpers.Wait() // The end of one probation must not overwrite the next.
 	m.judge(context.Cause(term), table.Grants().Latest > 0)
 	_, err := running.Wait(host.StopTimeout, host.Log)
 	return err

@@ -12,9 +12,9 @@ import (
 
 // This file decides what a member writes, and when. Each write tests what justified it:
 //
-//	a renewal, or giving slots up   the member's own entry
-//	a claim, a join or a leave      that entry, if it has one, and the header
-//	dropping a silent member        those two, and the silent member's entry
+//	a renewal, or giving slots up        the member's own entry
+//	a claim, or a change of the header   that entry, if it has one, and the header
+//	dropping a silent member             those two, and the silent member's entry
 //
 // So renewals never conflict, and neither do the claims that follow a join or a leave.
 

@@ -43,6 +43,26 @@ func TestNoOrderOfWritesPutsASlotInTwoEntries(t *testing.T) {
 	})
 }
 
+func TestOneWriteDropsASilentMemberAndTakesItsSlots(t *testing.T) {
+	g := newRacingGroup(2)
+	a, b := g.members[0], g.members[1]
+	write := func(m *member, goal joint.Goal) {
+		m.Observe(g.lease, false)
+		g.land(m.Write(goal, nil))
+		m.Observe(g.lease, false)
+	}
+	write(b, joint.Join)
+	write(b, joint.Stay)
+	write(a, joint.Stay)
+	if held := a.entries[b.id].Slots.Len(); held != slots.Count/2 {
+		t.Fatalf("the second member holds %d slots", held)
+	}
+	a.entries[b.id].since = time.Time{}
+	if write(a, joint.Stay); len(a.Members) != 1 || a.entries[a.id].Slots != slots.Every {
+		t.Error(g.lease.Annotations)
+	}
+}
+
 // CheckEntries returns an error if a slot is in two entries of a Lease.
 func CheckEntries(lease *coordinationv1.Lease) error {
 	var held slots.Set

@@ -11,6 +11,7 @@ import (
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/transport"
 
 	"github.com/keelson/keelson/internal/testing/testenv"
 	"github.com/keelson/keelson/leader"
@@ -53,9 +54,10 @@ func (e *election) shardedWork() *shardedWork {
 	return w
 }
 
-func (w *shardedWork) join() member {
+func (w *shardedWork) join(wrappers ...transport.WrapperFunc) member {
 	w.e.tb.Helper()
 	c, api := w.e.candidate()
+	api.Wrap(transport.Wrappers(wrappers...))
 	m := member{w.e.group(api, &c.log), c}
 	queue, err := requeue.New(requeue.Config[string]{
 		ShardKey: func(key string) string { return key }, Workers: len(w.keys), Timeout: -1,

@@ -1,0 +1,46 @@
+package leader
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// A write that lands renews the Lease in the eyes of every standby, but only a reply begins or
+// extends a term. So a replica whose replies are all lost, or late, could hold the Lease and never work.
+
+var errUnanswered = errors.New("its writes to the Lease take effect, but are not acknowledged")
+
+// unanswered counts the writes that were seen to land since one was last acknowledged.
+type unanswered struct {
+	count   int
+	since   time.Time // when the first was seen
+	tooMany bool      // the campaign is to give way
+}
+
+// minUnanswered spares a replica that only met an outage or two, each of which can swallow one reply.
+const minUnanswered = 3
+
+func (u *unanswered) note(now time.Time, leaseDuration time.Duration) {
+	if u.count++; u.count == 1 {
+		u.since = now
+	}
+	// By now, a standby would have replaced a leader that was cut off altogether.
+	u.tooMany = u.count >= minUnanswered && now.Sub(u.since) >= leaseDuration
+}
+
+// landed reports whether the view has a write of ours that the one before it lacked.
+func (c *campaign) landed(before record) bool {
+	return c.group.Renewed || c.view.holder() == c.identity && !c.view.same(before)
+}
+
+// giveWayUnanswered steps down without a term. The release is likely to land as the other writes did.
+func (c *campaign) giveWayUnanswered(ctx context.Context) {
+	c.log.Warn("giving way", "cause", errUnanswered)
+	if c.joint != nil {
+		//mutant:skip A member whose writes are never acknowledged rejoins without a share.
+		c.joint.GaveWay(errUnanswered)
+	}
+	c.giveWay(ctx, 0, errUnanswered)
+	c.unanswered.tooMany = false // The count stays, so one more such write is enough.
+}
