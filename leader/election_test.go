@@ -307,6 +307,50 @@ func TestHoldAfterAForeignLeaderIsAsLongAsItsWait(t *testing.T) {
 	})
 }
 
+func TestLongHoldIsServedWhateverBecomesOfIt(t *testing.T) {
+	const hold = 2 * time.Minute
+	for name, test := range map[string]struct {
+		interrupt      func(*cluster, *replica)
+		creatorRemains bool
+	}{
+		"its creator stops":          {func(_ *cluster, creator *replica) { creator.stop() }, false},
+		"its creator is cut off":     {func(_ *cluster, creator *replica) { creator.api.BlackHole() }, false},
+		"the Lease is deleted again": {func(c *cluster, _ *replica) { c.deleteLease() }, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(t *testing.T, c *cluster) {
+				c.foreignWrite("other", 60)
+				creator, standby := c.replica().start(), c.replica().start()
+				standby.api.Slow(time.Second) // It loses each race to create the Lease.
+				c.deleteLease()
+				advance(20 * time.Second)
+				test.interrupt(c, creator)
+				advance(hold - 20*time.Second - 1)
+				c.wantLeader(nil)
+				advance(2 * retryPeriod)
+				if w := c.worker(); w == nil || (w == creator) != test.creatorRemains {
+					t.Errorf("working: %v", w)
+				}
+			})
+		})
+	}
+}
+
+func TestStandbyForgetsALongHoldOnceSomebodyHasLed(t *testing.T) {
+	simulate(t, func(_ *testing.T, c *cluster) {
+		c.foreignWrite("other", 3600)
+		standby := c.replica().start()
+		standby.api.Fail(syscall.ECONNRESET)
+		c.deleteLease()
+		restarted := c.replica().start()
+		standby.api.Heal()
+		c.wantLeaderAfter(leaseDuration, restarted)
+		restarted.api.BlackHole()
+		c.deleteLease()
+		c.wantLeaderAfter(leaseDuration, standby)
+	})
+}
+
 func TestRestoredCopyOfAReleasedLeaseIsNotARelease(t *testing.T) {
 	simulate(t, func(t *testing.T, c *cluster) {
 		c.replica(skipHold).start().stop()

@@ -34,7 +34,7 @@ func (c *campaign) performJointly(ctx context.Context, a action) error {
 	switch a {
 	case actCreate:
 		lease := created(c.cfg.Namespace, c.cfg.Name, c.joint.NewHolder(), seconds, time.Now())
-		c.joint.Found(lease, c.view.holdLength(), pod)
+		c.joint.Found(lease, c.view.holdLength(time.Now()), pod)
 		return c.write(ctx, c.client.create, lease)
 	case actAcquire:
 		lease := c.view.acquired(c.joint.NewHolder(), seconds, time.Now())

@@ -29,6 +29,10 @@ type view struct {
 	cleared   *types.UID
 	holdUntil time.Time
 
+	// deletedUntil is when the holder of a deleted Lease must have stopped. The new record does
+	// not say, so it is kept in case the creator's hold is cut short.
+	deletedUntil time.Time
+
 	member  bool // a group holds the record, and we are in it
 	rewound bool // the next record comes from a backup
 
@@ -56,6 +60,10 @@ func (v *view) availableAt() time.Time {
 		return time.Time{}
 	}
 	expiry := v.changed.Add(v.takeoverDelay)
+	//mutant:false A standby serves the rest of a hold whose creator has stopped.
+	if v.inHold() && expiry.Before(v.deletedUntil) {
+		return v.deletedUntil
+	}
 	//mutant:true Proof of one holder's end frees no other's Lease.
 	if v.ended != (crash.Process{}) && v.ended == v.rival() {
 		return earlier(expiry, v.doubtEnds)
@@ -73,11 +81,11 @@ func (v *view) rival() crash.Process {
 
 // holdLength is the hold on a Lease that we create. The holder of a deleted one may be cut off
 // and still working, so it is as long as we would have waited for that one's record to expire.
-func (v *view) holdLength() time.Duration {
+func (v *view) holdLength(now time.Time) time.Duration {
 	if v.cfg.SkipCreateHold {
 		return 0
 	}
-	return max(v.cfg.LeaseDuration, v.takeoverDelay)
+	return max(v.cfg.LeaseDuration, v.takeoverDelay, v.deletedUntil.Sub(now))
 }
 
 // claim notes that we are about to take the record, having waited for it.
@@ -120,8 +128,14 @@ func (v *view) observe(r record, now time.Time) (hold bool) {
 		v.claim()
 		if hold = !v.cfg.SkipCreateHold && !alone; hold {
 			//mutant:skip The creator of a Lease leads only after the hold.
-			v.holdUntil = now.Add(v.holdLength())
+			v.holdUntil = now.Add(v.holdLength(now))
 		}
+	}
+
+	if r.transitions() > 0 { // Somebody has served the hold.
+		v.deletedUntil = time.Time{}
+	} else if r.uid() != v.lastUID {
+		v.deletedUntil = now.Add(v.holdLength(now))
 	}
 
 	held := r.holder() != ""
