@@ -62,7 +62,7 @@ func (c *campaign) acquire(ctx context.Context) *term {
 	writeCtx := context.WithoutCancel(ctx)
 	for termcheck.Err(ctx) == nil && c.observers.stuck.Err() == nil { // This Run may itself be another elector's work.
 		//mutant:false A replica whose writes are never acknowledged gives way.
-		if c.unanswered.tooMany {
+		if c.unanswered.tooMany && !c.view.holding(time.Now()) { // In a hold, nobody else could lead either.
 			c.giveWayUnanswered(ctx)
 			continue
 		}
@@ -284,6 +284,10 @@ func (c *campaign) write(ctx context.Context, send func(context.Context, *coordi
 
 // send makes a write, and takes in its outcome.
 func (c *campaign) send(ctx context.Context, write func(context.Context) (record, error)) error {
+	//mutant:false Replies that were lost long ago do not count.
+	if time.Since(c.sent)/unansweredMemory > c.cfg.LeaseDuration {
+		c.unanswered = unanswered{}
+	}
 	c.sent, c.claimed = time.Now(), true
 	r, err := write(ctx)
 	if err != nil {
@@ -369,20 +373,20 @@ func (c *campaign) observe(r record) {
 			c.view.aloneUntil = *t.deadline.Load()
 		}
 	}
-	before := c.view.record
+	before, rewound := c.view.record, c.view.rewound
 	if c.joint != nil {
-		c.group = c.joint.Observe(r.lease, c.view.rewound)
+		c.group = c.joint.Observe(r.lease, rewound)
 		c.view.member = c.group.Member
 	}
 	c.confirmed = time.Now()
 	message := "created the Lease, and will lead after a hold: it may have been deleted under a leader that is still working"
-	if c.view.rewound {
+	if rewound {
 		message = "the restored Lease names this replica, which will lead after a hold: a later leader may still be working"
 	}
 	if hold := c.view.observe(r, c.confirmed); hold {
 		c.log.Info(message, "hold", c.view.holdUntil.Sub(c.confirmed))
 	}
-	if c.landed(before) {
+	if !rewound && c.landed(before) {
 		c.unanswered.note(c.confirmed, c.cfg.LeaseDuration)
 	}
 	if c.group.Reshaped || !c.group.Joint && !c.view.ours() && r.lease != nil && !r.same(before) {

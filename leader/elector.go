@@ -156,6 +156,7 @@ func (c *campaign) giveWay(ctx context.Context, lasted time.Duration, cause erro
 	released := c.release(ctx)
 	next := c.sitOut.next(&c.cfg, lasted, released, cause, time.Now())
 	c.setSitOut(next)
+	c.unanswered.tooMany = false // The count stays, so one more such write is enough.
 	c.log.Info("sitting out, so that a standby can lead", "for", next.length)
 }
 

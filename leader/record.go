@@ -70,6 +70,13 @@ func (r record) transitions() int32 {
 	return valueOf(r.lease.Spec.LeaseTransitions)
 }
 
+func (r record) stamp() string {
+	if r.lease == nil {
+		return ""
+	}
+	return r.lease.Annotations[stampKey]
+}
+
 // inHold reports whether an elector of ours has created the Lease, and has yet to begin a term on it.
 func (r record) inHold() bool {
 	return r.transitions() == 0 && r.holder() != "" && !r.foreign() && !strings.HasPrefix(r.holder(), joint.HolderPrefix)

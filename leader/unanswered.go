@@ -18,8 +18,12 @@ type unanswered struct {
 	tooMany bool      // the campaign is to give way
 }
 
-// minUnanswered spares a replica that only met an outage or two, each of which can swallow one reply.
-const minUnanswered = 3
+const (
+	// minUnanswered spares a replica that only met an outage or two, each of which can swallow one reply.
+	minUnanswered = 3
+	// unansweredMemory is how many LeaseDurations without a write end a row. It outlasts any sit-out.
+	unansweredMemory = 4
+)
 
 func (u *unanswered) note(now time.Time, leaseDuration time.Duration) {
 	if u.count++; u.count == 1 {
@@ -29,9 +33,10 @@ func (u *unanswered) note(now time.Time, leaseDuration time.Duration) {
 	u.tooMany = u.count >= minUnanswered && now.Sub(u.since) >= leaseDuration
 }
 
-// landed reports whether the view has a write of ours that the one before it lacked.
+// landed reports whether the view has a write of ours that the one before it lacked. Each has a stamp
+// of its own, which anybody else's edit leaves as it is.
 func (c *campaign) landed(before record) bool {
-	return c.group.Renewed || c.view.holder() == c.identity && !c.view.same(before)
+	return c.group.Renewed || c.view.holder() == c.identity && c.view.stamp() != before.stamp()
 }
 
 // giveWayUnanswered steps down without a term. The release is likely to land as the other writes did.
@@ -42,5 +47,4 @@ func (c *campaign) giveWayUnanswered(ctx context.Context) {
 		c.joint.GaveWay(errUnanswered)
 	}
 	c.giveWay(ctx, 0, errUnanswered)
-	c.unanswered.tooMany = false // The count stays, so one more such write is enough.
 }

@@ -1,11 +1,13 @@
 package leader_test
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	"pgregory.net/rapid"
 
 	"github.com/keelson/keelson/internal/testing/testleader"
@@ -85,6 +87,65 @@ func TestAFewLostRepliesMoveNoLeadership(t *testing.T) {
 			if c.wantLeader(a); a.log.Count("sitting out") > 0 {
 				t.Fatal(a)
 			}
+		}
+	})
+}
+
+// The standby never saw the deleted Lease, and knows of no hold longer than its own.
+func TestReplicaWithoutRepliesServesItsHoldBeforeGivingWay(t *testing.T) {
+	simulate(t, func(_ *testing.T, c *cluster) {
+		c.foreignWrite("other", 60)
+		fault := &testleader.LostReplies{Timeout: time.Millisecond}
+		c.replica(losing(fault)).start()
+		fault.On.Store(true)
+		c.deleteLease()
+		b := c.replica().start()
+		advance(2*time.Minute - 1)
+		c.wantLeader(nil)
+		advance(retryPeriod)
+		c.wantLeader(b)
+	})
+}
+
+func TestRepliesThatWereLostLongAgoDoNotCount(t *testing.T) {
+	simulate(t, func(_ *testing.T, c *cluster) {
+		fault := &testleader.LostReplies{Timeout: time.Millisecond}
+		a, b := c.pair(losing(fault))
+		fault.On.Store(true)
+		advance(10 * leaseDuration)
+		b.stop() // The reply to the write that takes over is lost too.
+		fault.On.Store(false)
+		advance(retryPeriod)
+		c.wantLeader(a)
+	})
+}
+
+func TestEditsAreNotTakenForUnacknowledgedWrites(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		a, _ := c.pair()
+		a.api.Forbid("update")
+		for range 6 {
+			c.edit(func(lease *coordinationv1.Lease) { *lease.Spec.LeaseDurationSeconds++ })
+			advance(renewDeadline)
+		}
+		a.api.Heal()
+		advance(retryPeriod)
+		if c.wantLeader(a); a.log.Count("giving way") > 0 {
+			t.Error(a)
+		}
+	})
+}
+
+func TestStepDownWithoutRepliesSitsOutOnceAndKeepsItsCause(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		fault := &testleader.LostReplies{Timeout: time.Millisecond}
+		a := c.replica(skipHold, losing(fault)).start()
+		a.setDrain(20 * time.Second)
+		fault.On.Store(true)
+		leader.StepDown(a.onlyTerm().ctx, errBroken)
+		advance(20*time.Second + 2*retryPeriod)
+		if s := a.Status(); !errors.Is(s.Waiting, errBroken) || a.log.Count("sitting out") != 1 {
+			t.Errorf("%+v\n%v", s, a)
 		}
 	})
 }

@@ -41,7 +41,7 @@ func (m *member) judge(end error, gained bool) {
 	}
 }
 
-// GaveWay does not lengthen a probation: one that has no share interrupts nobody by trying.
+// GaveWay does not lengthen a probation: a member without a share interrupts nobody by trying.
 func (m *member) GaveWay(cause error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

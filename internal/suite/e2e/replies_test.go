@@ -34,6 +34,7 @@ func TestLeaderWhoseRepliesAreLostGivesWay(t *testing.T) {
 	b := e.keelson().start().follows(a.Status().Identity)
 	lost.Store(true)
 	wantRising(t, first, b.leads())
+	testenv.Eventually(t, "it has given way", func() bool { return a.log.Count("giving way") > 0 })
 }
 
 func TestMemberWhoseRepliesAreLostLeavesItsShare(t *testing.T) {
