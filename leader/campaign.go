@@ -62,7 +62,7 @@ func (c *campaign) acquire(ctx context.Context) *term {
 	writeCtx := context.WithoutCancel(ctx)
 	for termcheck.Err(ctx) == nil && c.observers.stuck.Err() == nil { // This Run may itself be another elector's work.
 		//mutant:false A replica whose writes are never acknowledged gives way.
-		if c.unanswered.tooMany && !c.view.holding(time.Now()) { // In a hold, nobody else could lead either.
+		if c.unanswered.tooMany && !c.holding(time.Now()) { // In a hold, nobody else could lead either.
 			c.giveWayUnanswered(ctx)
 			continue
 		}
@@ -89,6 +89,11 @@ func (c *campaign) acquire(ctx context.Context) *term {
 		}
 	}
 	return nil
+}
+
+// holding reports whether this replica is serving a hold, alone or in a group.
+func (c *campaign) holding(now time.Time) bool {
+	return c.view.holding(now) || now.Before(c.group.HoldUntil)
 }
 
 // begin starts the term that the last write acquired, unless it is already over.
@@ -374,17 +379,21 @@ func (c *campaign) observe(r record) {
 		}
 	}
 	before, rewound := c.view.record, c.view.rewound
+	c.confirmed = time.Now()
+	longHold := c.view.noteDeletion(r, c.confirmed)
 	if c.joint != nil {
-		c.group = c.joint.Observe(r.lease, rewound)
+		c.group = c.joint.Observe(r.lease, rewound, c.view.deletedUntil)
 		c.view.member = c.group.Member
 	}
-	c.confirmed = time.Now()
 	message := "created the Lease, and will lead after a hold: it may have been deleted under a leader that is still working"
 	if rewound {
 		message = "the restored Lease names this replica, which will lead after a hold: a later leader may still be working"
 	}
 	if hold := c.view.observe(r, c.confirmed); hold {
 		c.log.Info(message, "hold", c.view.holdUntil.Sub(c.confirmed))
+	} else if longHold {
+		c.log.Info("the hold is longer than usual: the Lease was deleted under a holder that may still be working",
+			"hold", c.view.deletedUntil.Sub(c.confirmed))
 	}
 	if !rewound && c.landed(before) {
 		c.unanswered.note(c.confirmed, c.cfg.LeaseDuration)

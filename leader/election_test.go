@@ -336,6 +336,36 @@ func TestLongHoldIsServedWhateverBecomesOfIt(t *testing.T) {
 	}
 }
 
+func TestStandbyShowsTheLongHoldThatItServes(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		c.foreignWrite("other", 60)
+		standby := c.replica().start()
+		standby.api.Fail(syscall.ECONNRESET)
+		c.deleteLease()
+		c.replica().start().stop()
+		standby.api.Heal()
+		advance(time.Minute)
+		left := time.Until(standby.Status().HoldUntil)
+		if left < time.Minute || left > time.Minute+2*retryPeriod || standby.log.Count("longer than usual") != 1 {
+			t.Fatalf("%v of the hold is left: %v", left, standby)
+		}
+		c.wantLeaderAfter(left, standby)
+	})
+}
+
+func TestStandbyForgetsALongHoldOnceClientGoHasLed(t *testing.T) {
+	simulate(t, func(_ *testing.T, c *cluster) {
+		c.foreignWrite("other", 3600)
+		standby := c.replica().start()
+		standby.api.Fail(syscall.ECONNRESET)
+		c.deleteLease()
+		c.foreignWrite("next", 15)
+		standby.api.Heal()
+		advance(2*leaseDuration + 2*retryPeriod)
+		c.wantLeader(standby)
+	})
+}
+
 func TestStandbyForgetsALongHoldOnceSomebodyHasLed(t *testing.T) {
 	simulate(t, func(_ *testing.T, c *cluster) {
 		c.foreignWrite("other", 3600)

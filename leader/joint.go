@@ -68,7 +68,7 @@ func (c *campaign) renewJointly(ctx context.Context) error {
 
 func (c *campaign) patch(ctx context.Context, goal joint.Goal) error {
 	w := c.joint.Write(goal, c.announcement.process.Load())
-	body := patchOf(w, c.view.renewTime(time.Now()))
+	body := c.view.patchOf(w, time.Now())
 	return c.send(ctx, func(ctx context.Context) (record, error) {
 		return c.client.conditional(ctx,
 			func(ctx context.Context, conn *connection) (record, error) {
@@ -131,7 +131,7 @@ var pointerEscaper = strings.NewReplacer("~", "~0", "/", "~1")
 func annotationPath(key string) string { return "/metadata/annotations/" + pointerEscaper.Replace(key) }
 
 // patchOf returns w as a JSON patch, which also renews the Lease for other electors to see.
-func patchOf(w joint.Write, now metav1.MicroTime) []byte {
+func (r record) patchOf(w joint.Write, now time.Time) []byte {
 	ops := []operation{op("test", "/metadata/uid", string(w.UID)), op("test", "/spec/holderIdentity", w.Holder)}
 	for _, key := range slices.Sorted(maps.Keys(w.Expect)) {
 		ops = append(ops, op("test", annotationPath(key), w.Expect[key]))
@@ -142,8 +142,12 @@ func patchOf(w joint.Write, now metav1.MicroTime) []byte {
 	for _, key := range w.Remove {
 		ops = append(ops, operation{Op: "remove", Path: annotationPath(key)})
 	}
-	stamp := stampOf(now)
+	stamp := stampOf(r.renewTime(now))
 	ops = append(ops, op("add", "/spec/renewTime", stamp), op("add", annotationPath(stampKey), stamp))
+	//mutant:false A plain elector can tell that a group's hold is over.
+	if w.Opens {
+		ops = append(ops, op("add", "/spec/leaseTransitions", int(r.nextTransitions())))
+	}
 	if w.Release {
 		ops = append(ops,
 			op("add", "/spec/holderIdentity", ""), op("add", "/spec/acquireTime", stamp), op("add", "/spec/leaseDurationSeconds", releasedSeconds))

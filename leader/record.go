@@ -82,6 +82,12 @@ func (r record) inHold() bool {
 	return r.transitions() == 0 && r.holder() != "" && !r.foreign() && !strings.HasPrefix(r.holder(), joint.HolderPrefix)
 }
 
+// led reports whether anybody may have begun to work on this Lease. Other electors serve no hold.
+func (r record) led() bool { return r.transitions() > 0 || r.holder() != "" && r.foreign() }
+
+// nextTransitions does not wrap around, because the server refuses a negative count.
+func (r record) nextTransitions() int32 { return min(r.transitions(), math.MaxInt32-1) + 1 }
+
 // precedes reports whether r is of the same Lease as other, from before that last changed hands.
 func (r record) precedes(other record) bool {
 	return r.uid() == other.uid() && r.transitions() < other.transitions()
@@ -145,8 +151,7 @@ func (r record) acquired(holder string, seconds int32, now time.Time) *coordinat
 	lease := r.renewed(seconds, now)
 	lease.Spec.HolderIdentity = &holder
 	lease.Spec.AcquireTime = lease.Spec.RenewTime
-	// The server refuses a negative count, so it must not wrap around.
-	lease.Spec.LeaseTransitions = pointerTo(min(r.transitions(), math.MaxInt32-1) + 1)
+	lease.Spec.LeaseTransitions = pointerTo(r.nextTransitions())
 	return lease
 }
 

@@ -55,7 +55,7 @@ func (c *campaign) announce(before record) {
 }
 
 func (c *campaign) publish() {
-	s := Status{Holder: c.view.holder(), Err: cmp.Or(c.readErr, c.writeErr)}
+	s := Status{Holder: c.view.holder(), HoldUntil: c.view.deletedUntil, Err: cmp.Or(c.readErr, c.writeErr)}
 	if s.Err == nil && c.view.coordinated() {
 		s.Err = errCoordinated
 	}

@@ -69,8 +69,8 @@ type Status struct {
 	// Token and Since describe that term, and are zero outside one.
 	Token uint64
 	Since time.Time
-	// HoldUntil is when a Lease that this elector created may first be led.
-	// It is zero when no hold is being served.
+	// HoldUntil is when this elector may first lead a new Lease: one that it created,
+	// or one whose hold is longer than usual. It is zero when no hold is being served.
 	HoldUntil time.Time
 	// Err is what keeps the elector from using the Lease, such as an outage or
 	// a missing permission. The elector keeps trying, and clears it on recovery.

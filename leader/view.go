@@ -29,8 +29,8 @@ type view struct {
 	cleared   *types.UID
 	holdUntil time.Time
 
-	// deletedUntil is when the holder of a deleted Lease must have stopped. The new record does
-	// not say, so it is kept in case the creator's hold is cut short.
+	// deletedUntil is when the holder of a deleted Lease must have stopped, if that takes longer than
+	// the usual hold. The new Lease's creator may not know that, or may stop before then.
 	deletedUntil time.Time
 
 	member  bool // a group holds the record, and we are in it
@@ -61,7 +61,7 @@ func (v *view) availableAt() time.Time {
 	}
 	expiry := v.changed.Add(v.takeoverDelay)
 	//mutant:false A standby serves the rest of a hold whose creator has stopped.
-	if v.inHold() && expiry.Before(v.deletedUntil) {
+	if expiry.Before(v.deletedUntil) {
 		return v.deletedUntil
 	}
 	//mutant:true Proof of one holder's end frees no other's Lease.
@@ -103,6 +103,20 @@ func (v *view) rewind(leading bool) {
 	}
 }
 
+// noteDeletion keeps deletedUntil, and comes before observe. It reports whether a long hold begins with r.
+func (v *view) noteDeletion(r record, now time.Time) (long bool) {
+	//mutant:false A long hold is forgotten once somebody has led.
+	if r.led() {
+		v.deletedUntil = time.Time{}
+		return false
+	}
+	hold := v.holdLength(now)
+	if long = r.lease != nil && r.uid() != v.lastUID && hold > v.cfg.LeaseDuration; long {
+		v.deletedUntil = now.Add(hold)
+	}
+	return long
+}
+
 // observe takes in a newer record, and reports whether a hold begins with it.
 func (v *view) observe(r record, now time.Time) (hold bool) {
 	rewound := v.rewound
@@ -130,12 +144,6 @@ func (v *view) observe(r record, now time.Time) (hold bool) {
 			//mutant:skip The creator of a Lease leads only after the hold.
 			v.holdUntil = now.Add(v.holdLength(now))
 		}
-	}
-
-	if r.transitions() > 0 { // Somebody has served the hold.
-		v.deletedUntil = time.Time{}
-	} else if r.uid() != v.lastUID {
-		v.deletedUntil = now.Add(v.holdLength(now))
 	}
 
 	held := r.holder() != ""

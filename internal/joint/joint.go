@@ -33,8 +33,9 @@ type Protocol interface {
 	// Precedes reports whether a Lease is an earlier state of the one last observed, which only a
 	// restore of storage can bring back.
 	Precedes(*coordinationv1.Lease) bool
-	// Observe takes in a newer Lease, which is nil if there is none.
-	Observe(lease *coordinationv1.Lease, restored bool) Observation
+	// Observe takes in a newer Lease, which is nil if there is none. If it is in a hold, this
+	// replica does not end that before holdUntil.
+	Observe(lease *coordinationv1.Lease, restored bool, holdUntil time.Time) Observation
 	// Ended takes in the proof that a process has ended.
 	Ended(crash.Process)
 	// GaveWay says that the replica is leaving without a term, because it cannot work.
@@ -74,6 +75,9 @@ type Observation struct {
 	Renewed  bool // a further write of this member's has landed
 	Reshaped bool // the group's members or their shares have changed, so no earlier join can land
 
+	// HoldUntil is when this member may end the group's hold. It is zero if it serves none.
+	HoldUntil time.Time
+
 	// Peers are the processes whose end would free some slots. An overdue one has missed a renewal.
 	Peers, Overdue []crash.Process
 }
@@ -104,6 +108,8 @@ type Write struct {
 	Remove []string
 	// Entry is the annotation that only this write gives its new value, or removes.
 	Entry string
+	// Opens says that it ends the hold, which counts as a transition of the Lease.
+	Opens bool
 	// Release also leaves the Lease without a holder.
 	Release bool
 }

@@ -235,7 +235,7 @@ func TestTheRecord(t *testing.T) {
 				t.Errorf("%s is %s", key, text)
 			}
 		}
-		if len(lease.Annotations) != len(want) || *lease.Spec.LeaseDurationSeconds != 15 {
+		if len(lease.Annotations) != len(want) || *lease.Spec.LeaseDurationSeconds != 15 || *lease.Spec.LeaseTransitions != 1 {
 			t.Error(lease)
 		}
 	})

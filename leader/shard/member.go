@@ -31,6 +31,7 @@ type member struct {
 	lastEntry string
 	table     *slots.Table // of the term in progress, or nil
 	probation probation
+	holdUntil time.Time // what the elector knows of a deleted Lease's holder, and the founder may not
 
 	acknowledged slots.Set // in its entry, as of its last write
 	movedUnder   *record   // the plan under which a write last changed those
@@ -105,14 +106,19 @@ func (m *member) Precedes(lease *coordinationv1.Lease) bool {
 	return m.follows(lease)
 }
 
-func (m *member) Observe(lease *coordinationv1.Lease, restored bool) joint.Observation {
+func (m *member) Observe(lease *coordinationv1.Lease, restored bool, holdUntil time.Time) joint.Observation {
 	m.mu.Lock()
 	now, log, before, wasRefused := time.Now(), m.host.Log, m.record, m.standingBy()
 	lastLanded := m.ownEntry()
+	m.holdUntil = holdUntil
 	o := joint.Observation{Joint: heldByGroup(lease), Reshaped: m.observe(lease, m.timings, restored, now)}
 	if o.Member = m.included(); o.Member {
 		o.Renewed = m.ownEntry() != lastLanded
 		o.Peers, o.Overdue = m.peers(now)
+		//mutant:false A member whose writes are never acknowledged serves the hold first.
+		if !m.open() {
+			o.HoldUntil = m.holdEnds()
+		}
 		//mutant:false A member stops work on the slots that the plan takes from it.
 		if m.table != nil && o.Reshaped {
 			m.table.Lose(slots.Every.Minus(m.shares[m.id]), ErrMoved)

@@ -36,7 +36,10 @@ type Status struct {
 // Status returns a snapshot. It ends an expired membership first.
 func (g *Group) Status() Status {
 	e, m := g.elector.Status(), g.member
-	s := Status{Identity: e.Identity, Holder: e.Holder, Joined: e.Leading, Since: e.Since, Err: e.Err, Waiting: e.Waiting, Restored: e.Restored}
+	s := Status{
+		Identity: e.Identity, Holder: e.Holder, Joined: e.Leading, Since: e.Since,
+		HoldUntil: e.HoldUntil, Err: e.Err, Waiting: e.Waiting, Restored: e.Restored,
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if refusal := m.standingBy(); errors.Is(refusal, ErrIncompatible) {

@@ -83,6 +83,10 @@ func (m *member) holdEnds() time.Time {
 	if !m.host.SkipCreateHold {
 		hold = max(hold, m.host.LeaseDuration)
 	}
+	//mutant:false A member that saw a deleted Lease's holder waits for it, whoever founded the group.
+	if m.heldFrom.Add(hold).Before(m.holdUntil) {
+		return m.holdUntil
+	}
 	return m.heldFrom.Add(hold)
 }
 
@@ -114,6 +118,7 @@ func (m *member) Write(goal joint.Goal, pod *crash.Process) joint.Write {
 	}
 	if c.header != nil {
 		w.Expect[headerKey], w.Set[headerKey] = m.text, encode(*c.header)
+		w.Opens = c.header.Open != m.Open
 	}
 	for _, id := range c.dropped {
 		if m.entries[id].exists {

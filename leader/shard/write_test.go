@@ -26,7 +26,7 @@ func TestNoOrderOfWritesPutsASlotInTwoEntries(t *testing.T) {
 		for range 30 {
 			for _, m := range g.members {
 				if rapid.IntRange(0, 3).Draw(t, "lags") < 3 {
-					m.Observe(g.lease, false)
+					m.Observe(g.lease, false, time.Time{})
 				}
 				g.decide(t, m)
 			}
@@ -47,9 +47,9 @@ func TestOneWriteDropsASilentMemberAndTakesItsSlots(t *testing.T) {
 	g := newRacingGroup(2)
 	a, b := g.members[0], g.members[1]
 	write := func(m *member, goal joint.Goal) {
-		m.Observe(g.lease, false)
+		m.Observe(g.lease, false, time.Time{})
 		g.land(m.Write(goal, nil))
-		m.Observe(g.lease, false)
+		m.Observe(g.lease, false, time.Time{})
 	}
 	write(b, joint.Join)
 	write(b, joint.Stay)
