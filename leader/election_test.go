@@ -316,6 +316,10 @@ func TestLongHoldIsServedWhateverBecomesOfIt(t *testing.T) {
 		"its creator stops":          {func(_ *cluster, creator *replica) { creator.stop() }, false},
 		"its creator is cut off":     {func(_ *cluster, creator *replica) { creator.api.BlackHole() }, false},
 		"the Lease is deleted again": {func(c *cluster, _ *replica) { c.deleteLease() }, true},
+		"it is edited, and its creator stops": {func(c *cluster, creator *replica) {
+			c.edit(func(lease *coordinationv1.Lease) { lease.Spec.RenewTime = nil })
+			creator.stop()
+		}, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(t *testing.T, c *cluster) {
@@ -350,6 +354,34 @@ func TestStandbyShowsTheLongHoldThatItServes(t *testing.T) {
 			t.Fatalf("%v of the hold is left: %v", left, standby)
 		}
 		c.wantLeaderAfter(left, standby)
+	})
+}
+
+func TestStandbyLogsTheWholeWaitForALeaseWithNoHolder(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		c.foreignWrite("other", 60)
+		standby := c.replica().start()
+		standby.api.Fail(syscall.ECONNRESET)
+		c.deleteLease()
+		c.foreignWrite("", 1)
+		standby.api.Heal()
+		if advance(2 * retryPeriod); standby.log.Count("wait=2m0s") != 1 {
+			t.Error(standby)
+		}
+	})
+}
+
+func TestHoldIsNotCalledLongBecauseTheLeaseRoundsItUp(t *testing.T) {
+	fractional := func(cfg *leader.Config) { cfg.LeaseDuration = 12500 * time.Millisecond }
+	simulate(t, func(t *testing.T, c *cluster) {
+		c.replica(fractional, skipHold).start().api.BlackHole()
+		creator, standby := c.replica(fractional).start(), c.replica(fractional).start()
+		standby.api.Slow(time.Second) // It loses the race to create the Lease.
+		c.deleteLease()
+		advance(leaseDuration)
+		if c.wantLeader(creator); standby.log.Count("longer than usual") != 0 {
+			t.Error(standby)
+		}
 	})
 }
 

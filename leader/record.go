@@ -82,13 +82,14 @@ func (r record) inHold() bool {
 	return r.transitions() == 0 && r.holder() != "" && !r.foreign() && !strings.HasPrefix(r.holder(), joint.HolderPrefix)
 }
 
-// led reports whether anybody may have begun to work on this Lease. Other electors serve no hold.
-func (r record) led() bool { return r.transitions() > 0 || r.holder() != "" && r.foreign() }
+// led reports whether anybody may have begun to work on this Lease. Other electors serve no hold on one
+// that they create, which has no stamp. A stamp that merely does not match may be a person's edit.
+func (r record) led() bool { return r.transitions() > 0 || r.holder() != "" && r.stamp() == "" }
 
 // nextTransitions does not wrap around, because the server refuses a negative count.
 func (r record) nextTransitions() int32 { return min(r.transitions(), math.MaxInt32-1) + 1 }
 
-// precedes reports whether r is of the same Lease as other, from before that last changed hands.
+// precedes reports whether r is of the same Lease as other, from before its last transition.
 func (r record) precedes(other record) bool {
 	return r.uid() == other.uid() && r.transitions() < other.transitions()
 }

@@ -43,7 +43,7 @@ func (c *campaign) announce(before record) {
 	}
 	from, to := before.holder(), c.view.holder()
 	if delay := c.view.takeoverDelay; to == "" && c.view.lease != nil && delay > 0 && !c.view.same(before) {
-		c.log.Info("the Lease has no holder, but its last one may still be working", "wait", delay)
+		c.log.Info("the Lease has no holder, but its last one may still be working", "wait", max(delay, c.view.deletedUntil.Sub(c.confirmed)))
 	}
 	if from == to {
 		return

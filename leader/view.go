@@ -111,10 +111,11 @@ func (v *view) noteDeletion(r record, now time.Time) (long bool) {
 		return false
 	}
 	hold := v.holdLength(now)
-	if long = r.lease != nil && r.uid() != v.lastUID && hold > v.cfg.LeaseDuration; long {
-		v.deletedUntil = now.Add(hold)
+	if r.lease == nil || r.uid() == v.lastUID || hold <= v.cfg.LeaseDuration {
+		return false
 	}
-	return long
+	v.deletedUntil = now.Add(hold)
+	return hold > time.Duration(v.cfg.publishedSeconds())*time.Second // Our own duration, rounded up, is no news.
 }
 
 // observe takes in a newer record, and reports whether a hold begins with it.
